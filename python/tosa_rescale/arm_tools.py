@@ -1,0 +1,66 @@
+"""Starts the programs in Arm's `tosa-tools`, each in a child process since they can abort."""
+
+import os
+import signal
+import subprocess
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO
+
+from .errors import Error
+
+_MAX_MESSAGE_LINES = 8
+_MAX_LINE_LENGTH = 400
+
+
+class ToolFailure(Exception):
+    """A tool ended badly. The text is what it said."""
+
+
+@cache
+def _program(name: str) -> Path:
+    # The console scripts of the same names would add a Python start-up to each call.
+    package = find_spec("tosa_tools")
+    for directory in (package.submodule_search_locations or []) if package else []:
+        if (path := Path(directory, "bin", name)).is_file():
+            return path
+    raise Error(f"cannot find Arm's {name}: run `pip install tosa-tools`")
+
+
+def run_tool(
+    name: str,
+    arguments: list[str],
+    *,
+    stdin: bytes = b"",
+    stdout: IO[bytes] | int = subprocess.PIPE,
+    directory: Path | None = None,
+    timeout: float | None = None,
+) -> bytes:
+    """Returns what the tool printed, unless `stdout` takes it."""
+    process = subprocess.run(
+        [_program(name), *arguments],
+        input=stdin,
+        stdout=stdout,
+        stderr=subprocess.PIPE,
+        cwd=directory,
+        timeout=timeout,
+        # With a PATH, a failing tool spends seconds attaching gdb or a symbolizer to itself.
+        env={**os.environ, "PATH": os.devnull, "LLVM_DISABLE_SYMBOLIZATION": "1"},
+        check=False,
+    )
+    if process.returncode != 0:
+        raise ToolFailure(_failure_text(process))
+    return process.stdout or b""
+
+
+def _failure_text(process: subprocess.CompletedProcess[bytes]) -> str:
+    said = process.stderr.decode(errors="replace").partition("PLEASE submit a bug report")[0]
+    lines = [
+        line[:_MAX_LINE_LENGTH]
+        for line in said.splitlines()
+        if line.strip() and "gdb" not in line and "Different TOSA spec" not in line
+    ][:_MAX_MESSAGE_LINES]
+    if process.returncode < 0:
+        lines.append(f"({signal.strsignal(-process.returncode)})")
+    return "\n".join(lines)

@@ -1,0 +1,18 @@
+"""Choices, defaults and limits. The command's help reads them, so this imports nothing heavy."""
+
+from collections.abc import Collection
+
+from .errors import InputError
+
+TARGETS = ("tosa", "ethos-u55", "ethos-u85")
+IO_LAYOUTS = ("source", "nhwc")
+MLIR_SUFFIXES = (".mlir", ".mlirbc")
+OUTPUT_SUFFIXES = (".tosa", *MLIR_SUFFIXES)
+
+DEFAULT_TIMEOUT_SECONDS = 120.0
+MAX_FILE_BYTES = 2**31  # What a flatbuffer's offsets can address.
+
+
+def require_choice(what: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"unknown {what} {value!r}: choose from {', '.join(choices)}")

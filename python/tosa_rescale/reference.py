@@ -1,0 +1,92 @@
+"""Runs integer TOSA on Arm's reference model."""
+
+import json
+import math
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from . import flatbuffer
+from .arm_tools import ToolFailure, run_tool
+from .errors import InputError, RunError
+from .files import StrPath, read_input
+from .options import DEFAULT_TIMEOUT_SECONDS
+from .ports import Array, checked_array, checked_integers, require_count
+
+
+def run_tosa(
+    graph: bytes | StrPath, *inputs: object, timeout: float = DEFAULT_TIMEOUT_SECONDS
+) -> list[Array]:
+    """Runs any integer TOSA on integer arrays, and returns a list of its outputs.
+
+    `graph` is the path or the content of a `.tosa`, MLIR text or MLIR bytecode. TOSA has no
+    unsigned types: an unsigned array passes its bits, and outputs are signed (int64 for int48).
+    """
+    name = "<graph>" if isinstance(graph, bytes) else str(graph)
+    content = graph if isinstance(graph, bytes) else read_input(graph)
+    if not flatbuffer.is_flatbuffer(content):
+        from .native import parse
+
+        content = flatbuffer.serialize(parse(content, name).bytecode(), name)
+    return run_flatbuffer(content, name, inputs, timeout)
+
+
+def run_flatbuffer(
+    content: bytes, name: str, inputs: Sequence[object], timeout: float
+) -> list[Array]:
+    if not timeout > 0:
+        raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
+    input_tensors, output_tensors = flatbuffer.signature(content, name)
+    require_count(inputs, [tensor.name for tensor in input_tensors])
+    input_files = [f"input_{index}.npy" for index in range(len(input_tensors))]
+    output_files = [f"output_{index}.npy" for index in range(len(output_tensors))]
+    description = {
+        "tosa_file": "graph.tosa",
+        "ifm_name": [tensor.name for tensor in input_tensors],
+        "ifm_file": input_files,
+        "ofm_name": [tensor.name for tensor in output_tensors],
+        "ofm_file": output_files,
+    }
+    with tempfile.TemporaryDirectory(prefix="tosa-rescale-") as temporary:
+        directory = Path(temporary)
+        for file, tensor, values in zip(input_files, input_tensors, inputs, strict=True):
+            np.save(directory / file, _stored(values, tensor))
+        (directory / "graph.tosa").write_bytes(content)
+        (directory / "desc.json").write_text(json.dumps(description))
+        _run_model(directory, name, timeout)
+        return [
+            np.load(directory / file).astype(tensor.dtype).reshape(tensor.shape)
+            for file, tensor in zip(output_files, output_tensors, strict=True)
+        ]
+
+
+def _stored(values: object, tensor: flatbuffer.Tensor) -> Array:
+    array = checked_array(values, tensor.name, tensor.shape)
+    if tensor.dtype.kind == "b":
+        checked_integers(array, tensor.name, 0, 1)
+    elif not (array.dtype.kind == "u" and array.itemsize == tensor.dtype.itemsize):
+        limits = np.iinfo(tensor.dtype)
+        checked_integers(array, tensor.name, limits.min, limits.max)
+    return array.astype(tensor.dtype, order="C")
+
+
+def _run_model(directory: Path, name: str, timeout: float) -> None:
+    try:
+        run_tool(
+            "tosa_reference_model",
+            ["--test_desc=desc.json", "--terminate_early", "--tosa_level=NONE"],
+            directory=directory,
+            timeout=None if math.isinf(timeout) else timeout,
+        )
+    except subprocess.TimeoutExpired:
+        raise RunError(
+            f"{name}: error: the reference model did not finish in {timeout:g} s. If no loop in"
+            " the graph is endless, allow more time with `timeout`"
+        ) from None
+    except ToolFailure as failure:
+        unpredictable = "UNPREDICTABLE" in str(failure) or "REQUIRE()" in str(failure)
+        verdict = "found the result unpredictable" if unpredictable else "failed"
+        raise RunError(f"{name}: error: the reference model {verdict}:\n{failure}") from None
