@@ -1,0 +1,1 @@
+"""tosa-rescale beside ExecuTorch's Arm backend. Run it with `python -m benchmarks`."""
