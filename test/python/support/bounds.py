@@ -1,0 +1,79 @@
+"""The lowest and highest code that the numeric promise allows in each result.
+
+A quantize near a tie may fall either way, and what follows it may magnify that. So this oracle
+carries intervals. They stay a single code until an inner quantize leaves a choice.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import intervals
+from .oracle import Oracle
+from .promise import Stretch
+
+
+@dataclass(frozen=True)
+class Bounds:
+    low: np.ndarray
+    high: np.ndarray
+    stretch: Stretch
+
+
+class BoundsOracle(Oracle):
+    """`observed` maps results of quantizes to the codes that the compiled graph gave them.
+
+    The oracle goes on from those codes, so that each op is judged on its own actual inputs.
+    """
+
+    def __init__(self, observed=None):
+        super().__init__()
+        self.observed = observed or {}
+        self.allowed = {}
+
+    def bounds(self, value):
+        return self.allowed.get(value, self.values[value])
+
+    def exactly(self, array, value):
+        return Bounds(array, array, Stretch.starting_at(value))
+
+    def cases(self, scalar):
+        return sorted({scalar.low.item(), scalar.high.item()})
+
+    def either(self, outcomes):
+        return [
+            Bounds(
+                np.min([choice.low for choice in choices], axis=0),
+                np.max([choice.high for choice in choices], axis=0),
+                Stretch.merge([choice.stretch for choice in choices]),
+            )
+            for choices in zip(*outcomes, strict=True)
+        ]
+
+    def quantize(self, op, real):
+        (result,) = op.results
+        quant = result.element
+        low, high = quant.steps(real.low), quant.steps(real.high)
+        self.unrounded[result] = low, high
+        first, last = quant.range
+        # Where the real result is not a number, any code will do.
+        undefined = np.isnan(low) | np.isnan(high)
+        low = np.where(undefined, first, np.ceil(low - real.stretch.tolerance(quant, low)))
+        high = np.where(undefined, last, np.floor(high + real.stretch.tolerance(quant, high)))
+        low, high = (np.clip(end, first, last).astype(np.int64) for end in (low, high))
+        allowed = self.allowed[result] = Bounds(low, high, real.stretch.quantized(result))
+        if result not in self.observed:
+            return allowed
+        codes = self.observed[result].astype(np.int64)
+        return Bounds(codes, codes, allowed.stretch)
+
+    def dequantize(self, op, codes):
+        quant = op.operands[0].element
+        return Bounds(quant.dequantize(codes.low), quant.dequantize(codes.high), codes.stretch)
+
+    def compute(self, op, operands):
+        low, high = intervals.apply(op, [x.low for x in operands], [x.high for x in operands])
+        stretch = Stretch.after(op, [x.stretch for x in operands])
+        if op.name == "quant.scast":
+            stretch = stretch.quantized(op.results[0])
+        return Bounds(np.asarray(low), np.asarray(high), stretch)
