@@ -1,17 +1,18 @@
 """Starts the programs in Arm's `tosa-tools`, each in a child process since they can abort."""
 
 import os
+import re
 import signal
 import subprocess
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO
 
 from .errors import Error
 
 _MAX_MESSAGE_LINES = 8
 _MAX_LINE_LENGTH = 400
+_NOISE = re.compile("PLEASE submit a bug report|ML\ufffdR|note: see current operation")
 
 
 class ToolFailure(Exception):
@@ -33,16 +34,14 @@ def run_tool(
     arguments: list[str],
     *,
     stdin: bytes = b"",
-    stdout: IO[bytes] | int = subprocess.PIPE,
     directory: Path | None = None,
     timeout: float | None = None,
-) -> bytes:
-    """Returns what the tool printed, unless `stdout` takes it."""
+) -> None:
     process = subprocess.run(
         [_program(name), *arguments],
         input=stdin,
-        stdout=stdout,
-        stderr=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
         cwd=directory,
         timeout=timeout,
         # With a PATH, a failing tool spends seconds attaching gdb or a symbolizer to itself.
@@ -51,11 +50,10 @@ def run_tool(
     )
     if process.returncode != 0:
         raise ToolFailure(_failure_text(process))
-    return process.stdout or b""
 
 
 def _failure_text(process: subprocess.CompletedProcess[bytes]) -> str:
-    said = process.stderr.decode(errors="replace").partition("PLEASE submit a bug report")[0]
+    said = _NOISE.split(process.stdout.decode(errors="replace"), maxsplit=1)[0]
     lines = [
         line[:_MAX_LINE_LENGTH]
         for line in said.splitlines()

@@ -8,7 +8,7 @@ from .files import StrPath, atomic_output, suffix_of
 from .native import parse
 from .options import DEFAULT_TIMEOUT_SECONDS, OUTPUT_SUFFIXES
 from .ports import Array, Port, require_count
-from .reference import run_flatbuffer
+from .reference import Runner
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +63,12 @@ class Compiled:
         codes = [port.checked_codes(x) for port, x in zip(self.inputs, inputs, strict=True)]
         return _one_or_tuple(self._run(codes, timeout))
 
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self.flatbuffer, self.name)
+
     def _run(self, codes: list[Array], timeout: float) -> list[Array]:
-        results = run_flatbuffer(self.flatbuffer, self.name, codes, timeout)
+        results = self._runner.run(codes, timeout)
         return [r.astype(port.dtype) for port, r in zip(self.outputs, results, strict=True)]
 
 

@@ -1,9 +1,13 @@
 """The `.tosa` format: writing it, reading it back as MLIR, and listing its ports."""
 
+import mmap
 import struct
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 from flatbuffers.number_types import Int32Flags, Uint32Flags
@@ -12,11 +16,14 @@ from flatbuffers.table import Table
 from .arm_tools import ToolFailure, run_tool
 from .errors import CompileError, InputError
 
-# Field numbers and DType values of the schema, tosa.fbs.
+# Field numbers and enum values of the schema, tosa.fbs.
+_NAME = 0  # Of a region, a block and a tensor alike.
 _GRAPH_REGIONS = 1
 _REGION_BLOCKS = 1
-_BLOCK_TENSORS, _BLOCK_INPUTS, _BLOCK_OUTPUTS = 2, 3, 4
-_TENSOR_NAME, _TENSOR_SHAPE, _TENSOR_TYPE = 0, 1, 2
+_BLOCK_OPERATORS, _BLOCK_TENSORS, _BLOCK_INPUTS, _BLOCK_OUTPUTS = 1, 2, 3, 4
+_OPERATOR_OP = 0
+_TENSOR_SHAPE, _TENSOR_TYPE = 1, 2
+_WHILE_LOOP = 71
 _INTEGER_TYPES = {1: "bool", 3: "int8", 4: "int16", 5: "int32", 6: "int64"}  # 6 is int48.
 
 
@@ -31,15 +38,57 @@ def is_flatbuffer(content: bytes) -> bool:
     return content[4:8] == b"TOSA"
 
 
+def has_loop(content: bytes) -> bool:
+    """Only a graph with several regions is searched, so a plain one costs nothing."""
+    regions = _regions(content)
+    return len(regions) > 1 and any(
+        operator.GetSlot(_slot(_OPERATOR_OP), 0, Uint32Flags) == _WHILE_LOOP
+        for region in regions
+        for block in _tables(region, _REGION_BLOCKS)
+        for operator in _tables(block, _BLOCK_OPERATORS)
+    )
+
+
 def serialize(bytecode: bytes, name: str) -> bytes:
-    # Through a file, which is read in one piece; a pipe's pieces would double the memory.
-    with tempfile.TemporaryFile() as file:
-        try:
-            run_tool("tosa-translate", ["--serialize"], stdin=bytecode, stdout=file)
-        except ToolFailure as failure:
-            raise CompileError(f"{name}: error: cannot serialize the graph:\n{failure}") from None
-        file.seek(0)
-        return file.read()
+    try:
+        with _translated(bytecode, "--serialize") as file, mmap.mmap(file.fileno(), 0) as content:
+            _require_distinct_regions(content, name)
+            _name_blocks_as_regions(content)
+            return content[:]
+    except ToolFailure as failure:
+        raise CompileError(f"{name}: error: cannot serialize the graph:\n{failure}") from None
+
+
+@contextmanager
+def _translated(content: bytes, *options: str) -> Iterator[BinaryIO]:
+    # The result goes to a file: the tool prints its warnings to standard output.
+    with tempfile.TemporaryDirectory(prefix="tosa-rescale-") as directory:
+        result = Path(directory, "result")
+        run_tool("tosa-translate", [*options, "-o", str(result)], stdin=content)
+        with result.open("r+b") as file:
+            yield file
+
+
+def _require_distinct_regions(content: mmap.mmap, file_name: str) -> None:
+    """The serializer names a region by its line; of two with one name, only the first would run."""
+    names = [_name(region) for region in _regions(content)]
+    if len(set(names)) != len(names):
+        raise CompileError(
+            f"{file_name}: error: cannot serialize two branches or loops that share a source line"
+        )
+
+
+def _name_blocks_as_regions(content: mmap.mmap) -> None:
+    """Cuts `<region>_bb0` to `<region>`.
+
+    A branch or loop names its regions, but Vela looks for blocks of those names, and crashes.
+    """
+    for region in _regions(content):
+        name = _name(region)
+        for block in _tables(region, _REGION_BLOCKS):
+            if _name(block) == name + b"_bb0":
+                start = block.Indirect(block.Pos + _field(block, _NAME))
+                struct.pack_into(f"<I{len(name) + 1}s", content, start, len(name), name)
 
 
 def deserialize(flatbuffer: bytes, name: str) -> bytes:
@@ -48,7 +97,8 @@ def deserialize(flatbuffer: bytes, name: str) -> bytes:
         raise InputError(f"{name}: error: not a TOSA flatbuffer")
     arguments = ["--deserialize", "--mlir-print-op-generic", "--mlir-print-debuginfo"]
     try:
-        return run_tool("tosa-translate", arguments, stdin=flatbuffer)
+        with _translated(flatbuffer, *arguments) as file:
+            return file.read()
     except ToolFailure as failure:
         raise InputError(f"{name}: error: cannot read the TOSA flatbuffer:\n{failure}") from None
 
@@ -56,12 +106,8 @@ def deserialize(flatbuffer: bytes, name: str) -> bytes:
 def signature(flatbuffer: bytes, name: str) -> tuple[list[Tensor], list[Tensor]]:
     """The inputs and the outputs of the main block, read without touching the weights."""
     try:
-        graph = Table(flatbuffer, Table(flatbuffer, 0).Indirect(0))
-        block = _tables(_tables(graph, _GRAPH_REGIONS)[0], _REGION_BLOCKS)[0]
-        tensors = {
-            tensor.String(tensor.Pos + _field(tensor, _TENSOR_NAME)): tensor
-            for tensor in _tables(block, _BLOCK_TENSORS)
-        }
+        block = _tables(_regions(flatbuffer)[0], _REGION_BLOCKS)[0]
+        tensors = {_name(tensor): tensor for tensor in _tables(block, _BLOCK_TENSORS)}
         inputs, outputs = (
             [(key, tensors[key]) for key in map(block.String, _elements(block, field))]
             for field in (_BLOCK_INPUTS, _BLOCK_OUTPUTS)
@@ -77,6 +123,14 @@ def _port(key: bytes, tensor: Table, file_name: str) -> Tensor:
         raise InputError(f"{file_name}: error: port '{key.decode()}' is not an integer tensor")
     shape = tuple(tensor.Get(Int32Flags, at) for at in _elements(tensor, _TENSOR_SHAPE))
     return Tensor(key.decode(), shape, np.dtype(_INTEGER_TYPES[type_code]))
+
+
+def _regions(content: bytes | mmap.mmap) -> list[Table]:
+    return _tables(Table(content, Table(content, 0).Indirect(0)), _GRAPH_REGIONS)
+
+
+def _name(table: Table) -> bytes:
+    return bytes(table.String(table.Pos + _field(table, _NAME)))
 
 
 def _slot(field: int) -> int:

@@ -31,36 +31,46 @@ def run_tosa(
         from .native import parse
 
         content = flatbuffer.serialize(parse(content, name).bytecode(), name)
-    return run_flatbuffer(content, name, inputs, timeout)
+    return Runner(content, name).run(inputs, timeout)
 
 
-def run_flatbuffer(
-    content: bytes, name: str, inputs: Sequence[object], timeout: float
-) -> list[Array]:
-    if not timeout > 0:
-        raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
-    input_tensors, output_tensors = flatbuffer.signature(content, name)
-    require_count(inputs, [tensor.name for tensor in input_tensors])
-    input_files = [f"input_{index}.npy" for index in range(len(input_tensors))]
-    output_files = [f"output_{index}.npy" for index in range(len(output_tensors))]
-    description = {
-        "tosa_file": "graph.tosa",
-        "ifm_name": [tensor.name for tensor in input_tensors],
-        "ifm_file": input_files,
-        "ofm_name": [tensor.name for tensor in output_tensors],
-        "ofm_file": output_files,
-    }
-    with tempfile.TemporaryDirectory(prefix="tosa-rescale-") as temporary:
-        directory = Path(temporary)
-        for file, tensor, values in zip(input_files, input_tensors, inputs, strict=True):
-            np.save(directory / file, _stored(values, tensor))
-        (directory / "graph.tosa").write_bytes(content)
-        (directory / "desc.json").write_text(json.dumps(description))
-        _run_model(directory, name, timeout)
-        return [
-            np.load(directory / file).astype(tensor.dtype).reshape(tensor.shape)
-            for file, tensor in zip(output_files, output_tensors, strict=True)
-        ]
+class Runner:
+    """A flatbuffer that is ready to run many times."""
+
+    def __init__(self, content: bytes, name: str) -> None:
+        self._name = name
+        self._inputs, self._outputs = flatbuffer.signature(content, name)
+        if flatbuffer.has_loop(content):
+            from .long_loops import without_trip_limit
+
+            content = without_trip_limit(content, name)
+            self._inputs, self._outputs = flatbuffer.signature(content, name)
+        self._content = content
+
+    def run(self, inputs: Sequence[object], timeout: float) -> list[Array]:
+        if not timeout > 0:
+            raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
+        require_count(inputs, [tensor.name for tensor in self._inputs])
+        input_files = [f"input_{index}.npy" for index in range(len(self._inputs))]
+        output_files = [f"output_{index}.npy" for index in range(len(self._outputs))]
+        description = {
+            "tosa_file": "graph.tosa",
+            "ifm_name": [tensor.name for tensor in self._inputs],
+            "ifm_file": input_files,
+            "ofm_name": [tensor.name for tensor in self._outputs],
+            "ofm_file": output_files,
+        }
+        with tempfile.TemporaryDirectory(prefix="tosa-rescale-") as temporary:
+            directory = Path(temporary)
+            for file, tensor, values in zip(input_files, self._inputs, inputs, strict=True):
+                np.save(directory / file, _stored(values, tensor))
+            (directory / "graph.tosa").write_bytes(self._content)
+            (directory / "desc.json").write_text(json.dumps(description))
+            _run_model(directory, self._name, timeout)
+            return [
+                np.load(directory / file).astype(tensor.dtype).reshape(tensor.shape)
+                for file, tensor in zip(output_files, self._outputs, strict=True)
+            ]
 
 
 def _stored(values: object, tensor: flatbuffer.Tensor) -> Array:
