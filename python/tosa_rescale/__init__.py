@@ -13,24 +13,33 @@ if TYPE_CHECKING:
     from .api import run_pipeline as run_pipeline
     from .compiled import Compiled as Compiled
     from .ports import Port as Port
+    from .proof import check as check
     from .quantizer import quantize as quantize
     from .reference import run_tosa as run_tosa
+    from .reporting import report as report
+    from .verification import Verification as Verification
+    from .verification import verify as verify
 
 _MODULE_OF = {
     "Compiled": "compiled",
     "Port": "ports",
+    "Verification": "verification",
+    "check": "proof",
     "compile": "api",
     "quantize": "quantizer",
+    "report": "reporting",
     "run_pipeline": "api",
     "run_tosa": "reference",
+    "verify": "verification",
 }
 
-__all__ = ["CompileError", "Error", "InputError", "RunError"]
-__all__ += list(_MODULE_OF)
+# `import *` leaves out what needs torch.
+__all__ = ["CompileError", "Compiled", "Error", "InputError", "Port", "RunError"]
+__all__ += ["check", "compile", "report", "run_pipeline", "run_tosa"]
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return sorted({*__all__, *_MODULE_OF})
 
 
 if not TYPE_CHECKING:  # Hidden, or a type checker would accept any misspelt name.

@@ -68,7 +68,7 @@ class Compiled:
         return Runner(self.flatbuffer, self.name)
 
     def _run(self, codes: list[Array], timeout: float) -> list[Array]:
-        results = self._runner.run(codes, timeout)
+        results = self._runner.run(*codes, timeout=timeout)
         return [r.astype(port.dtype) for port, r in zip(self.outputs, results, strict=True)]
 
 

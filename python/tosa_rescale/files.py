@@ -1,5 +1,6 @@
 """Reading and writing the user's files."""
 
+import io
 import os
 import secrets
 import shutil
@@ -23,10 +24,10 @@ def suffix_of(path: StrPath, allowed: Collection[str]) -> str:
 
 
 @contextmanager
-def open_input(path: StrPath) -> Iterator[BinaryIO]:
+def open_input(path: StrPath) -> Iterator[io.BufferedReader]:
     """Opens a file that has content and is within the size limit."""
     try:
-        with open(path, "rb") as file:
+        with Path(path).open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size > MAX_FILE_BYTES:
                 raise InputError(
@@ -53,7 +54,7 @@ def atomic_output(path: StrPath) -> Iterator[BinaryIO]:
         if destination.exists() and not destination.is_file():
             raise InputError(f"{path}: error: cannot write it: not a regular file")
         try:
-            with open(draft, "xb") as file:
+            with draft.open("xb") as file:
                 yield file
             if destination.exists():
                 shutil.copymode(destination, draft)

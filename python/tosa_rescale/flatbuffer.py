@@ -17,11 +17,11 @@ from .arm_tools import ToolFailure, run_tool
 from .errors import CompileError, InputError
 
 # Field numbers and enum values of the schema, tosa.fbs.
-_NAME = 0  # Of a region, a block and a tensor alike.
+_NAME = 0  # Of a region, a block and a tensor alike, and a location's text.
 _GRAPH_REGIONS = 1
 _REGION_BLOCKS = 1
 _BLOCK_OPERATORS, _BLOCK_TENSORS, _BLOCK_INPUTS, _BLOCK_OUTPUTS = 1, 2, 3, 4
-_OPERATOR_OP = 0
+_OPERATOR_OP, _OPERATOR_OUTPUTS, _OPERATOR_LOCATION = 0, 4, 5
 _TENSOR_SHAPE, _TENSOR_TYPE = 1, 2
 _WHILE_LOOP = 71
 _INTEGER_TYPES = {1: "bool", 3: "int8", 4: "int16", 5: "int32", 6: "int64"}  # 6 is int48.
@@ -38,14 +38,16 @@ def is_flatbuffer(content: bytes) -> bool:
     return content[4:8] == b"TOSA"
 
 
+def _require_flatbuffer(content: bytes, name: str) -> None:
+    if not is_flatbuffer(content):
+        raise InputError(f"{name}: error: not a TOSA flatbuffer")
+
+
 def has_loop(content: bytes) -> bool:
     """Only a graph with several regions is searched, so a plain one costs nothing."""
-    regions = _regions(content)
-    return len(regions) > 1 and any(
+    return len(_regions(content)) > 1 and any(
         operator.GetSlot(_slot(_OPERATOR_OP), 0, Uint32Flags) == _WHILE_LOOP
-        for region in regions
-        for block in _tables(region, _REGION_BLOCKS)
-        for operator in _tables(block, _BLOCK_OPERATORS)
+        for operator in _operators(content)
     )
 
 
@@ -93,8 +95,7 @@ def _name_blocks_as_regions(content: mmap.mmap) -> None:
 
 def deserialize(flatbuffer: bytes, name: str) -> bytes:
     """MLIR text in generic syntax, which unlike the custom one is the same in each version."""
-    if not is_flatbuffer(flatbuffer):
-        raise InputError(f"{name}: error: not a TOSA flatbuffer")
+    _require_flatbuffer(flatbuffer, name)
     arguments = ["--deserialize", "--mlir-print-op-generic", "--mlir-print-debuginfo"]
     try:
         with _translated(flatbuffer, *arguments) as file:
@@ -105,6 +106,7 @@ def deserialize(flatbuffer: bytes, name: str) -> bytes:
 
 def signature(flatbuffer: bytes, name: str) -> tuple[list[Tensor], list[Tensor]]:
     """The inputs and the outputs of the main block, read without touching the weights."""
+    _require_flatbuffer(flatbuffer, name)
     try:
         block = _tables(_regions(flatbuffer)[0], _REGION_BLOCKS)[0]
         tensors = {_name(tensor): tensor for tensor in _tables(block, _BLOCK_TENSORS)}
@@ -115,6 +117,23 @@ def signature(flatbuffer: bytes, name: str) -> tuple[list[Tensor], list[Tensor]]
         return [_port(*i, name) for i in inputs], [_port(*o, name) for o in outputs]
     except (LookupError, TypeError, ValueError, struct.error):
         raise InputError(f"{name}: error: the TOSA flatbuffer is cut off or damaged") from None
+
+
+def producer_locations(content: bytes) -> dict[str, str]:
+    """For each tensor's name, the location of the op that writes it, as MLIR printed it."""
+    return {
+        operator.String(at).decode(): _name(location).decode(errors="replace")
+        for operator in _operators(content)
+        if (offset := _field(operator, _OPERATOR_LOCATION))
+        for location in [Table(content, operator.Indirect(operator.Pos + offset))]
+        for at in _elements(operator, _OPERATOR_OUTPUTS)
+    }
+
+
+def _operators(content: bytes) -> Iterator[Table]:
+    for region in _regions(content):
+        for block in _tables(region, _REGION_BLOCKS):
+            yield from _tables(block, _BLOCK_OPERATORS)
 
 
 def _port(key: bytes, tensor: Table, file_name: str) -> Tensor:

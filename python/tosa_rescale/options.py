@@ -8,8 +8,10 @@ TARGETS = ("tosa", "ethos-u55", "ethos-u85")
 IO_LAYOUTS = ("source", "nhwc")
 MLIR_SUFFIXES = (".mlir", ".mlirbc")
 OUTPUT_SUFFIXES = (".tosa", *MLIR_SUFFIXES)
+ARRAY_SUFFIXES = (".npz", ".npy")
 
 DEFAULT_TIMEOUT_SECONDS = 120.0
+DEFAULT_TOLERANCE_STEPS = 2.0  # The loosest 8-bit promise: a whole softmax or normalization.
 MAX_FILE_BYTES = 2**31  # What a flatbuffer's offsets can address.
 
 

@@ -46,6 +46,12 @@ class Port:
             codes = np.rint(real / self._spread(self.scale)) + self._spread(self.zero_point)
         return np.asarray(np.clip(codes, self.min, self.max), dtype=self.dtype)
 
+    def unrounded(self, real: Array) -> Array:
+        """The codes that real values would have with no rounding and no saturation."""
+        if self.scale is None:
+            return np.asarray(real, dtype=np.float64)
+        return np.asarray(real / self._spread(self.scale) + self._spread(self.zero_point))
+
     def dequantize(self, codes: Array) -> Array:
         """The real values of codes, as float32. Plain integers stay as they are."""
         if self.scale is None:

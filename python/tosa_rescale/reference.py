@@ -4,7 +4,6 @@ import json
 import math
 import subprocess
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +30,7 @@ def run_tosa(
         from .native import parse
 
         content = flatbuffer.serialize(parse(content, name).bytecode(), name)
-    return Runner(content, name).run(inputs, timeout)
+    return Runner(content, name).run(*inputs, timeout=timeout)
 
 
 class Runner:
@@ -39,37 +38,37 @@ class Runner:
 
     def __init__(self, content: bytes, name: str) -> None:
         self._name = name
-        self._inputs, self._outputs = flatbuffer.signature(content, name)
+        self.inputs, self.outputs = flatbuffer.signature(content, name)
         if flatbuffer.has_loop(content):
             from .long_loops import without_trip_limit
 
             content = without_trip_limit(content, name)
-            self._inputs, self._outputs = flatbuffer.signature(content, name)
+            self.inputs, self.outputs = flatbuffer.signature(content, name)
         self._content = content
 
-    def run(self, inputs: Sequence[object], timeout: float) -> list[Array]:
+    def run(self, *inputs: object, timeout: float) -> list[Array]:
         if not timeout > 0:
             raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
-        require_count(inputs, [tensor.name for tensor in self._inputs])
-        input_files = [f"input_{index}.npy" for index in range(len(self._inputs))]
-        output_files = [f"output_{index}.npy" for index in range(len(self._outputs))]
+        require_count(inputs, [tensor.name for tensor in self.inputs])
+        input_files = [f"input_{index}.npy" for index in range(len(self.inputs))]
+        output_files = [f"output_{index}.npy" for index in range(len(self.outputs))]
         description = {
             "tosa_file": "graph.tosa",
-            "ifm_name": [tensor.name for tensor in self._inputs],
+            "ifm_name": [tensor.name for tensor in self.inputs],
             "ifm_file": input_files,
-            "ofm_name": [tensor.name for tensor in self._outputs],
+            "ofm_name": [tensor.name for tensor in self.outputs],
             "ofm_file": output_files,
         }
         with tempfile.TemporaryDirectory(prefix="tosa-rescale-") as temporary:
             directory = Path(temporary)
-            for file, tensor, values in zip(input_files, self._inputs, inputs, strict=True):
+            for file, tensor, values in zip(input_files, self.inputs, inputs, strict=True):
                 np.save(directory / file, _stored(values, tensor))
             (directory / "graph.tosa").write_bytes(self._content)
             (directory / "desc.json").write_text(json.dumps(description))
             _run_model(directory, self._name, timeout)
             return [
                 np.load(directory / file).astype(tensor.dtype).reshape(tensor.shape)
-                for file, tensor in zip(output_files, self._outputs, strict=True)
+                for file, tensor in zip(output_files, self.outputs, strict=True)
             ]
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Source: TypeAlias = "ExportedProgram | ir.Module | StrPath"
 
 
-def source_name(source: Source) -> str:
+def source_name(source: object) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "<model>"
 
 

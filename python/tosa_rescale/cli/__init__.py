@@ -1,0 +1,64 @@
+"""The `tosa-rescale` command. It exits 0, 1 for bad input or a failed check, or 2 for bad usage."""
+
+import io
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from ..errors import Error
+from ..extras import explain_missing_extra
+from .arguments import parse_arguments
+
+_TRACEBACK_VARIABLE = "TOSA_RESCALE_TRACEBACK"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    arguments = parse_arguments(argv)
+    # As an exception, it lets temporary files and child processes be cleaned up.
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(), explain_missing_extra():
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("default", category=UserWarning, module=r"tosa_rescale\b")
+            warnings.showwarning = _show_warning
+            from .commands import COMMANDS
+
+            status = COMMANDS[arguments.command](arguments)
+            sys.stdout.flush()
+            return status
+    except KeyboardInterrupt:
+        print("tosa-rescale: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except Exception as error:
+        if os.environ.get(_TRACEBACK_VARIABLE):
+            raise
+        print(_message(error, arguments.input), file=sys.stderr)
+        return 1
+    finally:
+        logging.disable(logging.NOTSET)
+        signal.signal(signal.SIGTERM, previous_handler)
+
+
+def _message(error: Exception, path: str) -> str:
+    """Always names the file that the command was given, or another that was at fault."""
+    text = str(error)
+    if not isinstance(error, Error):
+        return (
+            f"{path}: error: unexpected {type(error).__name__}: {text}\n"
+            f"Set {_TRACEBACK_VARIABLE}=1 to see where."
+        )
+    return text if "error: " in text else f"{path}: error: {text}"
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)

@@ -1,0 +1,197 @@
+"""The command line's grammar. It imports nothing heavy, so `--help` answers at once."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+
+from ..options import (
+    ARRAY_SUFFIXES,
+    DEFAULT_TIMEOUT_SECONDS,
+    DEFAULT_TOLERANCE_STEPS,
+    IO_LAYOUTS,
+    OUTPUT_SUFFIXES,
+    TARGETS,
+)
+
+_SOURCE = "a quantized model: .pt2, .mlir or .mlirbc"
+_SAMPLES = (
+    "one .npz with an array for each input, or one .npy for each;"
+    " several samples go along the first axis"
+)
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="tosa-rescale",
+        description="Compile quantized PyTorch models and QDQ MLIR to integer-only TOSA.",
+        epilog="Exit status: 0 for success, 1 for bad input or a failed check, 2 for bad usage.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add_command(name: str, summary: str, source: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=f"{name}: {summary}.")
+        command.add_argument("input", metavar="INPUT", help=source)
+        return command
+
+    _quantize(add_command("quantize", "quantize a float model", "a float model: .pt2"))
+    _compile(add_command("compile", "lower a quantized model to integer TOSA", _SOURCE))
+    _run(add_command("run", "run on the TOSA reference model", f"{_SOURCE}; or a .tosa"))
+    _verify(add_command("verify", "find where accuracy is lost", "a quantized model: .pt2"))
+    _report(add_command("report", "write an HTML page on errors, rescales and cycles", _SOURCE))
+    _add_json(
+        add_command("check", "prove integer TOSA free of overflow", ".tosa, .mlir or .mlirbc")
+    )
+
+    arguments = parser.parse_args(argv)
+    command = commands.choices[arguments.command]
+    if getattr(arguments, "min_sqnr", None) is not None and not arguments.float_model:
+        command.error("--min-sqnr needs --float")
+    if getattr(arguments, "float_model", None) and not arguments.inputs:
+        command.error("--float needs --inputs")
+    return arguments
+
+
+def _quantize(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--calibration", required=True, nargs="+", metavar="DATA", help=_SAMPLES)
+    _add_output(command, [".pt2"])
+    _add_target(command)
+    command.add_argument(
+        "--activations",
+        choices=["auto", "int8", "int16"],
+        default="auto",
+        help="auto, the default, widens tensors to int16 until --target-sqnr is reached",
+    )
+    command.add_argument(
+        "--target-sqnr", type=_number(float, 0), metavar="DB", help="the aim of auto (default: 25)"
+    )
+    command.add_argument(
+        "--override",
+        type=_override,
+        action="append",
+        default=[],
+        metavar="MODULE=TYPE",
+        help="fix a module's activations at int8 or int16; may be repeated",
+    )
+
+
+def _compile(command: argparse.ArgumentParser) -> None:
+    _add_output(command, OUTPUT_SUFFIXES)
+    _add_target(command)
+    _add_io_layout(command)
+    _add_json(command)
+
+
+def _run(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--inputs", nargs="+", default=[], metavar="DATA", help=_SAMPLES)
+    _add_output(command, ARRAY_SUFFIXES)
+    _add_target(command)
+    _add_io_layout(command)
+    command.add_argument(
+        "--codes",
+        action="store_true",
+        help="take and write integer codes, not real values (always so for a .tosa)",
+    )
+    _add_timeout(command)
+
+
+def _verify(command: argparse.ArgumentParser) -> None:
+    _add_comparison(command, inputs_required=True)
+    command.add_argument(
+        "--min-sqnr",
+        type=_number(float, 0),
+        metavar="DB",
+        help="also fail if an output is further than this from the float model's",
+    )
+    _add_json(command)
+
+
+def _report(command: argparse.ArgumentParser) -> None:
+    _add_output(command, [".html", ".htm"])
+    _add_comparison(command, inputs_required=False)
+
+
+def _add_comparison(command: argparse.ArgumentParser, inputs_required: bool) -> None:
+    command.add_argument(
+        "--inputs", required=inputs_required, nargs="+", metavar="DATA", help=_SAMPLES
+    )
+    command.add_argument(
+        "--float",
+        dest="float_model",
+        metavar="MODEL",
+        help="the float model (.pt2), to measure what quantization lost",
+    )
+    _add_target(command)
+    command.add_argument(
+        "--tolerance",
+        type=_number(float, 0),
+        default=DEFAULT_TOLERANCE_STEPS,
+        metavar="STEPS",
+        help="the error that lowering may make in one layer (default: %(default)g)",
+    )
+    command.add_argument(
+        "--samples", type=_number(int, 1), metavar="N", help="use only the first N samples"
+    )
+    _add_timeout(command)
+
+
+def _add_output(command: argparse.ArgumentParser, suffixes: Sequence[str]) -> None:
+    def path(text: str) -> str:
+        if PurePath(text).suffix.lower() not in suffixes:
+            raise argparse.ArgumentTypeError(f"'{text}' must end in {' or '.join(suffixes)}")
+        return text
+
+    command.add_argument(
+        "-o", "--output", required=True, type=path, metavar="OUT", help=" or ".join(suffixes)
+    )
+
+
+def _add_target(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--target", choices=TARGETS, default="tosa", help="default: %(default)s")
+
+
+def _add_io_layout(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--io-layout",
+        choices=IO_LAYOUTS,
+        default="source",
+        help="nhwc takes and returns images channels-last (default: %(default)s)",
+    )
+
+
+def _add_json(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _add_timeout(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--timeout",
+        type=_number(float, 0.001),
+        default=DEFAULT_TIMEOUT_SECONDS,
+        metavar="SECONDS",
+        help="the time limit for each run of the reference model (default: %(default)g)",
+    )
+
+
+def _number(kind: Callable[[str], float], least: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= kind(text) < float("inf"):
+            raise argparse.ArgumentTypeError(f"must be finite and at least {least:g}, not {text}")
+        return kind(text)
+
+    return number
+
+
+def _override(text: str) -> tuple[str, str]:
+    module, _, width = text.rpartition("=")
+    if width not in ("int8", "int16") or "=" not in text:
+        raise argparse.ArgumentTypeError(f"expected MODULE=int8 or MODULE=int16, not '{text}'")
+    return module, width
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("tosa-rescale", version("tosa-rescale"))
+        parser.exit()

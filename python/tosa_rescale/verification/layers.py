@@ -1,0 +1,48 @@
+"""Names a program's tensors after its modules."""
+
+import re
+
+from torch.fx import Node
+
+from .program import Program, is_dequantize, is_quantize
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+
+
+def module_of(node: Node) -> str:
+    stack = node.meta.get("nn_module_stack")
+    return str(list(stack.values())[-1][0]) if stack else ""
+
+
+def describe(tensor: Node, program: Program) -> dict[str, str]:
+    """The name, module, ops and source line of the layer that ends in this node."""
+    ops = _ops_behind(tensor, program)
+    weighted = (op for op in ops if not program.activations.issuperset(op.all_input_nodes))
+    main = next(weighted, ops[-1])  # A convolution names its layer, not the relu after it.
+    module = "" if main.op == "placeholder" else module_of(main)
+    frames = _FRAME.findall(main.meta.get("stack_trace") or "")
+    own_frames = [f"{file}:{line}" for file, line in frames if "/torch/" not in file]
+    return {
+        "name": f"{module}/{main.name}" if module else main.name,
+        "module": module,
+        "ops": ", ".join(dict.fromkeys(map(_op_name, ops))),
+        "source": own_frames[-1] if own_frames else "",
+    }
+
+
+def _op_name(node: Node) -> str:
+    if node.op == "placeholder":
+        return "input"
+    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+
+
+def _ops_behind(tensor: Node, program: Program) -> list[Node]:
+    """The float ops back to the last dequantize, in order; for a bare requantize, itself."""
+    found: set[Node] = set()
+    pending = [tensor.all_input_nodes[0] if is_quantize(tensor) else tensor]
+    while pending:
+        node = pending.pop()
+        if node in program.activations and node not in found and not is_dequantize(node):
+            found.add(node)
+            pending += node.all_input_nodes
+    return sorted(found) or [tensor]

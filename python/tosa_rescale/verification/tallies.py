@@ -1,0 +1,146 @@
+"""Statistics that add up over samples."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..ports import Array, Port
+from ..tables import IDENTICAL_DB
+from .results import Layer, Output
+
+# A 16-bit function may be off by 1% of its value, which is two of these at the tensor's peak.
+_WIDE_UNITS_PER_PEAK = 200
+
+
+@dataclass
+class Noise:
+    """The difference between tensors and their references."""
+
+    signal: float = 0.0
+    noise: float = 0.0
+    count: int = 0
+
+    def add(self, reference: Array, actual: Array) -> None:
+        finite = np.isfinite(reference)  # An attention mask may hold -inf.
+        wanted = np.asarray(reference, np.float64)[finite]
+        self.signal += float(np.square(wanted).sum())
+        self.noise += float(np.square(np.nan_to_num(np.asarray(actual)[finite]) - wanted).sum())
+        self.count += wanted.size
+
+    @property
+    def rms(self) -> float:
+        return math.sqrt(self.noise / max(self.count, 1))
+
+    @property
+    def sqnr(self) -> float | None:
+        if not self.count:
+            return None
+        if not self.noise:
+            return IDENTICAL_DB
+        ratio = 10 * math.log10(max(self.signal / self.noise, 1e-300))
+        return min(max(ratio, -IDENTICAL_DB), IDENTICAL_DB)
+
+
+@dataclass
+class Tally:
+    """What is known of one tensor."""
+
+    port: Port
+    own: Noise = field(default_factory=Noise)
+    quantization: Noise = field(default_factory=Noise)
+    lowering: Noise = field(default_factory=Noise)
+    saturated: int = 0
+    peak_steps: float = 0.0
+    error_steps: float = 0.0
+    hidden_steps: float = 0.0  # How far the rounding inside a branch or loop can move it.
+
+    def real(self, values: Array) -> Array:
+        """A program may return codes in place of real values."""
+        return values if values.dtype.kind == "f" else self.port.dequantize(values)
+
+    def add_values(self, codes: Array, quantized: Array, original: Array | None) -> None:
+        self.lowering.add(quantized, self.port.dequantize(codes))
+        if original is not None:
+            self.quantization.add(original, quantized)
+
+    def add_saturation(self, real: Array) -> None:
+        self.saturated += int((np.abs(self.port.unrounded(real) - self._clipped(real)) > 0.5).sum())
+
+    def add_error(self, codes: Array, real: Array, dithered: Array) -> None:
+        """`real` is PyTorch's result for the layer, on the inputs from which `codes` came."""
+        exact, zero = self._clipped(real), self._clipped(np.zeros(real.shape))
+        self.error_steps = max(self.error_steps, _largest(codes - exact))
+        self.hidden_steps = max(self.hidden_steps, _largest(self._clipped(dithered) - exact))
+        self.peak_steps = max(self.peak_steps, _largest(exact - zero))
+
+    def allowed_steps(self, tolerance: float) -> float:
+        if self.port.scale is None:
+            unit = 0.0
+        elif self.port.dtype.itemsize == 1:
+            unit = 1.0
+        else:
+            unit = max(1.0, self.peak_steps / _WIDE_UNITS_PER_PEAK)
+        return tolerance * unit + 2 * self.hidden_steps
+
+    def result(self, description: dict[str, str], tolerance: float) -> Layer:
+        return Layer(
+            **description,
+            dtype=self.port.dtype.name,
+            saturation=self.saturated / max(self.lowering.count, 1),
+            own_sqnr=self.own.sqnr,
+            quantization_sqnr=self.quantization.sqnr,
+            lowering_sqnr=self.lowering.sqnr,
+            error_steps=self.error_steps,
+            allowed_steps=self.allowed_steps(tolerance),
+        )
+
+    def _clipped(self, real: Array) -> Array:
+        codes = self.port.unrounded(self.real(real))
+        return np.asarray(np.clip(codes, self.port.min, self.port.max))
+
+
+@dataclass
+class OutputTally:
+    """One output. Exposing inner tensors stops some fusions, so both builds are compared."""
+
+    layer: Tally
+    total: Noise = field(default_factory=Noise)
+    shipped_steps: Noise = field(default_factory=Noise)
+    tapped_steps: Noise = field(default_factory=Noise)
+    dithered_steps: Noise = field(default_factory=Noise)
+
+    def add(
+        self,
+        shipped: Array,
+        tapped: Array,
+        quantized: Array,
+        dithered: Array,
+        original: Array | None,
+    ) -> None:
+        port = self.layer.port
+        quantized = self.layer.real(quantized)
+        self.layer.add_values(shipped, quantized, original)
+        expected = port.unrounded(quantized)
+        self.shipped_steps.add(expected, shipped)
+        self.tapped_steps.add(expected, tapped)
+        self.dithered_steps.add(expected, port.unrounded(self.layer.real(dithered)))
+        if original is not None:
+            self.total.add(original, port.dequantize(shipped))
+
+    def result(self, tolerance: float) -> Output:
+        rounding = 2 * (self.tapped_steps.rms + self.dithered_steps.rms)
+        limit = self.layer.allowed_steps(tolerance) + rounding
+        return Output(
+            name=self.layer.port.name,
+            quantization_sqnr=self.layer.quantization.sqnr,
+            lowering_sqnr=self.layer.lowering.sqnr,
+            total_sqnr=self.total.sqnr,
+            # One tie can move an index or a boolean by any amount.
+            explained=self.layer.port.scale is None or self.shipped_steps.rms <= limit,
+        )
+
+
+def _largest(differences: Array) -> float:
+    """Where PyTorch computes NaN, no code is right or wrong."""
+    return float(np.abs(np.nan_to_num(differences)).max(initial=0.0))
