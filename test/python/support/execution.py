@@ -27,31 +27,33 @@ def compile_source(source, target="tosa"):
         return tosa_rescale.compile(path, target=target)
 
 
-def check(source, *runs, targets=TARGETS, taps=True):
+def check(source, *runs, targets=TARGETS, taps=True, may_refuse=True):
     """Asserts the promise on each target, and returns the first target's codes from the last run.
 
     `source` is a `Graph`, text or bytecode. Each run is a list of input codes; a `Graph` brings
     one of its own. The graph is judged twice. As it is, since only then do its ops fuse, with a
     choice left at each inner near-tie. Then, with `taps`, returning its inner quantizes too, so
     that each is judged on the codes that really went into it.
+
+    With `may_refuse`, Ethos-U55 may refuse the ops that it lacks.
     """
     if isinstance(source, Graph):
         source, runs = source.text, runs or [source.inputs]
     function = parse(source)
-    outputs = _check_targets(source, function, runs, targets, taps=[])
+    outputs = _check_targets(source, function, runs, targets, [], may_refuse)
     if taps and (positions := _inner_quantizes(function)):
         tapped = [function.ops[position].results[0] for position in positions]
-        _check_targets(with_taps(source, positions), function, runs, targets, tapped)
+        _check_targets(with_taps(source, positions), function, runs, targets, tapped, may_refuse)
     return outputs
 
 
-def _check_targets(source, function, runs, targets, taps):
+def _check_targets(source, function, runs, targets, taps, may_refuse):
     outputs = {}
     for target in targets:
         try:
             compiled = compile_source(source, target)
         except CompileError as error:
-            if not _is_fair_refusal(function, target, str(error)):
+            if not (may_refuse and _is_fair_refusal(function, target, str(error))):
                 raise
             continue
         # Locations and the target's name do not change what a graph computes.

@@ -131,10 +131,7 @@ class Graph:
 
     def const(self, values, element="f32"):
         array = np.asarray(values).astype(_DTYPES.get(element, bool))
-        if element == "i1":
-            data = str(array.tolist()).lower()
-        else:
-            data = f'"0x{array.tobytes().hex()}"'
+        data = str(array.tolist()).lower() if element == "i1" else f'"0x{array.tobytes().hex()}"'
         result = self.tensor(element, convert(array, element))
         self.statement("tosa.const", [], [result], f"values = dense<{data}> : {result.type}")
         return result

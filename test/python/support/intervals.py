@@ -57,7 +57,7 @@ def _add(name, lows, highs):
 
 
 def _compare(name, lows, highs, resolution):
-    (a_low, b_low), (a_high, b_high) = (map(np.float64, ends) for ends in (lows, highs))
+    a_low, b_low, a_high, b_high = (end.astype(np.float64) for end in (*lows, *highs))
     margin = resolution * np.nan_to_num(np.maximum(abs(a_low), abs(b_low)), posinf=0)
     same = (a_low == b_high) & (a_high == b_low)
     above = (a_low > b_high) & (a_low >= b_high + margin)

@@ -1,0 +1,101 @@
+"""Checks many random graphs, and counts the outcomes by cause.
+
+PYTHONPATH=test/python python -m support.campaign 20000
+"""
+
+import argparse
+import re
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+import numpy as np
+
+from tosa_rescale.errors import CompileError, Error
+
+from .execution import TARGETS, check
+from .graph import Graph
+from .random_graphs import RandomGraph
+
+RIGHT = ("right", "")
+# Independent graphs share a compile and a run, since starting Arm's tools costs the most.
+BATCH = 12
+
+
+def build(seeds, target, regions=False):
+    graph = Graph()
+    with np.errstate(all="ignore"):
+        for seed in seeds:
+            part = RandomGraph(graph, seed, target)
+            part.add_regions() if regions else part.add_ops()
+    return graph
+
+
+def judge(seeds, target, regions=False):
+    """The (verdict, cause) of each seed. A batch that is not right is halved until one is left."""
+    try:
+        check(build(seeds, target, regions), targets=[target], may_refuse=False)
+    except (AssertionError, Error) as error:
+        if len(seeds) == 1:
+            return {seeds[0]: _outcome(error)}
+        half = len(seeds) // 2
+        outcomes = judge(seeds[:half], target, regions) | judge(seeds[half:], target, regions)
+        if set(outcomes.values()) == {RIGHT}:
+            outcomes[seeds[0]] = (_outcome(error)[0], f"only with the next {len(seeds) - 1} seeds")
+        return outcomes
+    return dict.fromkeys(seeds, RIGHT)
+
+
+def batches(seeds):
+    return [seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH)]
+
+
+def _outcome(error):
+    if isinstance(error, AssertionError):
+        return "wrong value", ""
+    message = str(error).partition("error: ")[2] or str(error)
+    cause = re.sub(r"-?\b\d[\d.,e+-]*", "N", message.splitlines()[0])
+    if "unpredictable" in cause:
+        return "unpredictable", ""
+    refused = isinstance(error, CompileError) and "serialize" not in cause
+    return "refused" if refused else "failed", cause
+
+
+class _Worker:
+    """Judges in a child process, so that a crash is counted and not fatal."""
+
+    def __init__(self):
+        self.pool = ProcessPoolExecutor(1)
+
+    def judge(self, seeds, *rest):
+        try:
+            return self.pool.submit(judge, seeds, *rest).result()
+        except BrokenProcessPool:
+            self.pool = ProcessPoolExecutor(1)
+            if len(seeds) == 1:
+                return {seeds[0]: ("crash", "")}
+            return {seed: self.judge([seed], *rest)[seed] for seed in seeds}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("count", type=int, help="graphs, shared among the targets")
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--regions", action="store_true", help="draw nested branches and loops")
+    options = parser.parse_args()
+    targets = [target for target in TARGETS if not (options.regions and target == "ethos-u55")]
+    seeds = range(options.first_seed, options.first_seed + options.count)
+    worker, found = _Worker(), defaultdict(list)
+    for index, batch in enumerate(batches(seeds)):
+        target = targets[index % len(targets)]
+        for seed, outcome in worker.judge(batch, target, options.regions).items():
+            found[outcome].append(f"{seed}:{target}")
+            if outcome != RIGHT:
+                print(f"seed {seed} on {target}:", *outcome, flush=True)
+    for (verdict, cause), cases in sorted(found.items(), key=lambda item: -len(item[1])):
+        print(f"{len(cases):6} {verdict} {cause} (such as {', '.join(cases[:3])})")
+    return any(verdict not in ("right", "refused") for verdict, _ in found)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
