@@ -1,0 +1,100 @@
+"""Gets a model as a functional graph of static shapes, without changing the model."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+
+from ..errors import InputError
+from .decompositions import decomposition_table
+from .graphs import describe, is_float, walk
+from .ops import aten
+from .samples import Call, flatten
+
+
+def export(model: nn.Module | ExportedProgram, example: Call) -> ExportedProgram:
+    """Exports a module in evaluation mode, and a program again if its shapes are dynamic."""
+    if isinstance(model, ExportedProgram):
+        inputs = (node.meta.get("val") for node in model.graph.find_nodes(op="placeholder"))
+        sizes = (size for value in inputs if isinstance(value, Tensor) for size in value.shape)
+        if all(isinstance(size, int) for size in sizes):
+            return model
+        return _export(model.module(), example, model)
+    if not isinstance(model, nn.Module):
+        raise InputError(f"expected a torch.nn.Module or an ExportedProgram, not {type(model)}")
+    # The flags are set directly because a module made from a program refuses eval().
+    in_training = [module for module in model.modules() if module.training]
+    try:
+        for module in in_training:
+            module.training = False
+        return _export(model, example)
+    finally:
+        for module in in_training:
+            module.training = True
+
+
+def _export(
+    model: nn.Module, example: Call, program: ExportedProgram | None = None
+) -> ExportedProgram:
+    try:
+        if program is not None:
+            example = Call(
+                *pytree.tree_unflatten(flatten(example, program), program.call_spec.in_spec)
+            )
+        return torch.export.export(model, *example)
+    except Exception as error:  # The user's own forward() runs here and may raise anything.
+        shapes = pytree.tree_map_only(
+            Tensor, lambda x: list(x.shape), [*example.args, *example.kwargs.values()]
+        )
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"cannot export the model with calibration sample 0, of shapes {shapes}:"
+            f" {type(error).__name__}: {cause}"
+        ) from error
+
+
+def functional_module(program: ExportedProgram) -> GraphModule:
+    """A private copy of the graph, decomposed, with no in-place op left."""
+    _check_is_float_inference(program.graph_module)
+    program = program.run_decompositions(decomposition_table())
+    for output in program.graph_signature.output_specs:
+        if output.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
+            raise InputError(
+                f"the model changes '{output.target}' as it runs, and a TOSA graph keeps no state:"
+                " pass the state in and return it"
+            )
+    module: Any = program.module(check_guards=False)
+    for write_back in module.graph.find_nodes(op="call_function", target=aten.copy_.default):
+        # An in-place op on an input: a compiled graph never writes to its caller's tensors.
+        write_back.replace_all_uses_with(write_back.args[1])
+        module.graph.erase_node(write_back)
+    return GraphModule(module, module.graph)
+
+
+def _check_is_float_inference(module: GraphModule) -> None:
+    for node in walk(module):
+        if getattr(node.target, "namespace", None) == "quantized_decomposed":
+            raise InputError("the model is already quantized: pass it to compile()")
+        if _is_training(node):
+            raise InputError(
+                f"{describe(node)} is in training mode: call model.eval() before exporting it"
+            )
+        is_input = node.op == "placeholder" and is_float(node)
+        if is_input and node.meta["val"].dim() and node.meta["val"].dtype != torch.float32:
+            raise InputError(
+                f"{describe(node)} is {node.meta['val'].dtype}, not float32: call model.float()"
+            )
+
+
+def _is_training(node: Node) -> bool:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    names = [argument.name for argument in node.target._schema.arguments]
+    given = dict(zip(names, node.args, strict=False)) | node.kwargs
+    updates_statistics = given.get("training") and given.get("running_mean") is not None
+    drops = given.get("train") and (given.get("p") or given.get("dropout"))
+    return bool(updates_statistics or drops or given.get("dropout_p"))

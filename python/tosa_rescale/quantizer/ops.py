@@ -1,0 +1,67 @@
+"""The families of ATen ops that the quantizer tells apart. Any other op gets a range of its own."""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+aten = torch.ops.aten
+
+
+def _named(names: str) -> frozenset[Any]:
+    return frozenset(getattr(aten, name) for name in names.split())
+
+
+TRANSPOSED_CONVOLUTIONS = _named("conv_transpose1d conv_transpose2d conv_transpose3d")
+LAYERS = _named("linear conv1d conv2d conv3d") | TRANSPOSED_CONVOLUTIONS
+MATMULS = _named("matmul mm bmm")
+NORMS = _named("layer_norm group_norm rms_norm")
+SOFTMAXES = _named("softmax log_softmax")
+STATISTICS = _named("mean sum var std")
+CLAMPS = _named("relu relu6 hardtanh clamp clamp_min clamp_max")
+COMPARISONS = _named("eq ne lt le gt ge")
+LOOKUPS = _named("embedding index index_select gather")
+
+_ACTIVATIONS = _named(
+    "elu gelu hardsigmoid hardswish leaky_relu log_sigmoid masked_fill mish prelu silu softplus"
+)
+_UNTAGGED_ELEMENTWISE = _ACTIVATIONS | CLAMPS | _named("_to_copy")
+_RESAMPLERS = _named(
+    "max_pool1d max_pool2d adaptive_max_pool2d upsample_nearest1d upsample_nearest2d"
+    " upsample_linear1d upsample_bilinear2d"
+)
+_AVERAGES = _named("avg_pool1d avg_pool2d adaptive_avg_pool1d adaptive_avg_pool2d")
+
+# Ops whose results lie among, or between, the values of their first operand.
+RANGE_PRESERVING = (
+    _named(
+        "clone reshape permute transpose expand squeeze unsqueeze slice select repeat flip"
+        " split_with_sizes amax amin max min reflection_pad1d reflection_pad2d replication_pad2d"
+    )
+    | LOOKUPS
+    | _RESAMPLERS
+    | {operator.getitem}
+)
+
+# Ops that are not decomposed to core ATen, which would lose a layer's or a function's outline.
+KEPT_WHOLE = (
+    LAYERS | MATMULS | NORMS | SOFTMAXES | STATISTICS | CLAMPS | _ACTIVATIONS | _RESAMPLERS
+) | _AVERAGES
+
+
+def op_of(node: Node) -> Any:
+    """The op that a node calls, whichever overload it is; None for inputs and constants."""
+    if node.op != "call_function":
+        return None
+    return getattr(node.target, "overloadpacket", node.target)
+
+
+def is_elementwise(node: Node) -> bool:
+    if op_of(node) in RANGE_PRESERVING:
+        return False
+    return has_tag(node, torch.Tag.pointwise) or op_of(node) in _UNTAGGED_ELEMENTWISE
+
+
+def has_tag(node: Node, tag: torch.Tag) -> bool:
+    return tag in getattr(node.target, "tags", ())

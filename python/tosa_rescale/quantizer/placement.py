@@ -1,0 +1,99 @@
+"""Decides which tensors are quantized, and which of them share one quantization."""
+
+import operator
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from .graphs import (
+    WHILE_LOOP,
+    argument_of,
+    captured_values,
+    carried_values,
+    is_float,
+    only_user,
+    placeholders_of,
+    regions_of,
+    results_of,
+    walk,
+)
+from .masks import filled_tensor
+from .ops import LAYERS, NORMS, RANGE_PRESERVING, aten, is_elementwise, op_of
+
+
+@dataclass(eq=False)
+class Site:
+    """Tensors with one quantization. `sources` set its range, and `copies` only move them."""
+
+    sources: list[Node]
+    copies: list[Node] = field(default_factory=list)
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self.sources + self.copies
+
+
+def place(module: GraphModule, left_in_float: set[Node]) -> list[Site]:
+    site_of: dict[Node, Site] = {}
+    captured: dict[Node, Node] = {}
+    for node in walk(module):
+        for region in regions_of(node):
+            placeholders = placeholders_of(region)[len(carried_values(node)) :]
+            captured.update(zip(placeholders, captured_values(node), strict=True))
+        if not is_float(node) or node in left_in_float or _stays_a_float_constant(node):
+            continue
+        origin = captured.get(node) or _moved_tensor(node)
+        if origin in site_of:
+            site_of[node] = site_of[origin]
+            site_of[node].copies.append(node)
+        else:
+            site_of[node] = Site([node])
+    for node in walk(module):
+        for first, *others in _meeting_values(node):
+            for other in others:
+                if first in site_of and other in site_of and other in site_of[other].sources:
+                    _merge(site_of[first], site_of[other], site_of)
+    return list(dict.fromkeys(site_of.values()))
+
+
+def _stays_a_float_constant(node: Node) -> bool:
+    """The compiler takes elementwise operands and biases in float. `weights` does the weights."""
+    user = only_user(node)
+    if node.op != "get_attr" or user is None:
+        return False
+    return is_elementwise(user) or (op_of(user) in LAYERS | NORMS and user.args[0] is not node)
+
+
+def _moved_tensor(node: Node) -> Any:
+    """The tensor whose values `node` rearranges, if that is all it does."""
+    if node.target is operator.getitem:
+        return _moved_tensor(argument_of(node, 0))
+    pads_with_zero = op_of(node) is aten.constant_pad_nd and not argument_of(node, 2)
+    return (
+        node.args[0] if op_of(node) in RANGE_PRESERVING or pads_with_zero else filled_tensor(node)
+    )
+
+
+def _meeting_values(node: Node) -> list[list[Any]]:
+    """Lists of values that become one tensor, and so need no rescale if quantized alike."""
+    if op_of(node) is aten.cat:
+        return [[node, *(part for part in node.all_input_nodes if part.op == "get_attr")]]
+    if not (regions := regions_of(node)):
+        return []
+    if node.target is WHILE_LOOP:
+        firsts = [x if isinstance(x, Node) and only_user(x) else None for x in carried_values(node)]
+        columns = [*map(placeholders_of, reversed(regions)), results_of(regions[1]), firsts]
+    else:
+        columns = [results_of(region) for region in regions]
+    meetings = [list(values) for values in zip(*columns, strict=False)]
+    for result in node.users:
+        meetings[argument_of(result, 1)].insert(0, result)
+    return meetings
+
+
+def _merge(kept: Site, other: Site, site_of: dict[Node, Site]) -> None:
+    if kept is not other:
+        kept.sources += other.sources
+        kept.copies += other.copies
+        site_of.update(dict.fromkeys(other.nodes, kept))

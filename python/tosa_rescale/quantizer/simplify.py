@@ -1,0 +1,152 @@
+"""Folds what is constant, so that each layer is one op with a constant weight and bias."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+
+from ..errors import InputError
+from .graphs import (
+    add_call,
+    add_constant,
+    argument_of,
+    constant_of,
+    describe,
+    module_paths,
+    only_user,
+    regions_of,
+    set_bias,
+)
+from .ops import LAYERS, MATMULS, TRANSPOSED_CONVOLUTIONS, aten, has_tag, op_of
+from .regions import sink_constants
+
+# The key in `Node.meta` for the paths of the modules that were folded into a layer.
+FOLDED_MODULES = "folded_modules"
+
+
+def simplify(module: GraphModule) -> None:
+    for node in module.graph.nodes:
+        if op_of(node) in (aten.view, aten._unsafe_view):
+            node.target = aten.reshape.default  # A view needs strides that these edits may change.
+    _fold_constants(module)
+    module.graph.eliminate_dead_code()
+    for node in list(module.graph.nodes):
+        if op_of(node) in MATMULS:
+            _matmul_to_linear(node)
+    for node in list(module.graph.nodes):
+        while op_of(node) in LAYERS and _fold_next_op(node):
+            pass
+    _give_each_user_its_constants(module)
+    module.graph.eliminate_dead_code()
+
+
+def _replace(node: Node, replacement: Node) -> None:
+    node.replace_all_uses_with(replacement)
+    node.graph.erase_node(node)
+
+
+def _fold_constants(module: GraphModule) -> None:
+    known: dict[Node, Any] = {}
+    for node in list(module.graph.nodes):
+        if regions_of(node):
+            sink_constants(node)
+            for region in regions_of(node):
+                simplify(region)
+        elif (value := constant_of(node)) is not None:
+            known[node] = value
+        elif op_of(node) is aten._assert_tensor_metadata:
+            module.graph.erase_node(node)
+        elif _is_copy(node):
+            _replace(node, node.all_input_nodes[0])
+        elif op_of(node) is aten.full_like:
+            like = node.meta["val"]
+            value = torch.full(like.shape, argument_of(node, 1), dtype=like.dtype)
+            constant = add_constant(node, value, node.name)
+            known[constant] = value
+            _replace(node, constant)
+        elif node.op == "call_function" and all(x in known for x in node.all_input_nodes):
+            if has_tag(node, torch.Tag.nondeterministic_seeded):
+                raise InputError(f"{describe(node)} draws random numbers: make them an input")
+            target: Any = node.target
+            args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
+            known[node] = value = target(*args, **kwargs)
+            if isinstance(value, Tensor):
+                constant = add_constant(node, value, node.name)
+                known[constant] = value
+                _replace(node, constant)
+
+
+def _is_copy(node: Node) -> bool:
+    if op_of(node) not in (aten.clone, aten.alias, aten._to_copy):
+        return False
+    # A region may neither take nor return two names for one tensor.
+    if any(user.op == "output" or regions_of(user) for user in node.users):
+        return False
+    return bool(node.meta["val"].dtype == node.all_input_nodes[0].meta["val"].dtype)
+
+
+def _matmul_to_linear(node: Node) -> None:
+    """A product with a constant matrix is a layer, whose weights get a scale per channel."""
+    x, matrix = argument_of(node, 0), constant_of(node.args[1])
+    if matrix is None or not 2 <= matrix.dim() <= x.meta["val"].dim():
+        return
+    if matrix.shape[:-2].numel() == 1:
+        weight = add_constant(node, matrix.reshape(matrix.shape[-2:]).T, f"{node.name}_weight")
+        _replace(node, add_call(node, node, aten.linear.default, x, weight))
+
+
+def _fold_next_op(layer: Node) -> bool:
+    """Folds in a product or a sum with one constant per channel. A batch norm is one of each."""
+    user, weight = only_user(layer), constant_of(layer.args[1])
+    if user is None or weight is None or user.kwargs or op_of(user) not in (aten.mul, aten.add):
+        return False
+    channels = _per_channel(layer, user.args[1] if user.args[0] is layer else user.args[0])
+    if channels is None or not channels.isfinite().all():
+        return False
+    old_bias = argument_of(layer, 2)
+    bias = torch.zeros_like(channels) if old_bias is None else constant_of(old_bias)
+    if bias is None:
+        return False
+    if op_of(user) is aten.add:
+        set_bias(layer, bias + channels)
+    else:
+        weight = _scale_channels(layer, weight, channels)
+        layer.update_arg(1, add_constant(layer, weight, f"{layer.name}_weight"))
+        set_bias(layer, bias * channels)
+    layer.meta[FOLDED_MODULES] = [*layer.meta.get(FOLDED_MODULES, []), *module_paths(user)]
+    _replace(user, layer)
+    return True
+
+
+def channel_axis(layer: Node) -> int:
+    """The axis of the layer's result that its bias runs along, counted from the end."""
+    return -1 if op_of(layer) is aten.linear else 1 - int(argument_of(layer, 1).meta["val"].dim())
+
+
+def _per_channel(layer: Node, operand: object) -> Tensor | None:
+    """The operand as a vector, if it is constant and varies along the layer's channels only."""
+    value = torch.tensor(operand) if isinstance(operand, int | float) else constant_of(operand)
+    shape, axis = layer.meta["val"].shape, channel_axis(layer)
+    if value is None or value.dim() > len(shape):
+        return None
+    along_channels = value.shape[axis] if value.dim() >= -axis else 1
+    if value.numel() != along_channels or along_channels not in (1, shape[axis]):
+        return None
+    return value.float().flatten().expand(shape[axis])
+
+
+def _scale_channels(layer: Node, weight: Tensor, gains: Tensor) -> Tensor:
+    if op_of(layer) in TRANSPOSED_CONVOLUTIONS:  # Its axes are inputs, then outputs per group.
+        per_group = gains.reshape(-1, weight.shape[1])
+        gains = per_group.repeat_interleave(len(weight) // len(per_group), 0)
+    return weight * gains.reshape(*gains.shape, *[1] * (weight.dim() - gains.dim()))
+
+
+def _give_each_user_its_constants(module: GraphModule) -> None:
+    """One user may need a constant quantized, and another need it in float."""
+    for node in module.graph.find_nodes(op="get_attr", sort=False):
+        for user in list(node.users)[1:]:
+            with module.graph.inserting_before(user):
+                user.replace_input_with(node, module.graph.node_copy(node))
