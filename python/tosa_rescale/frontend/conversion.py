@@ -1,0 +1,40 @@
+"""Runs a primitive graph through torch-mlir, to bytecode."""
+
+import io
+from collections.abc import Sequence
+
+from torch.fx import Graph
+from torch_mlir import ir
+from torch_mlir._mlir_libs._torchMlir import register_dialect
+from torch_mlir.passmanager import PassManager
+
+from ..errors import CompileError
+from .importer import ProgramImporter
+
+_DIALECTS = ["func", "quant", "tosa"]
+# CSE drops what is left dead of the torch dialect: first its lists, then their elements.
+_PASSES = "convert-torch-to-tosa,cse,cse,torch-finalizing-backend-type-conversion"
+# The last version that stores attributes by name. Later ones store an op's own attributes by
+# position, which differs between torch-mlir's MLIR and the compiler's.
+_BYTECODE_VERSION = 4
+
+
+def convert_to_tosa(graph: Graph, output_names: Sequence[str]) -> bytes:
+    context = ir.Context(load_on_create_dialects=_DIALECTS)
+    register_dialect(context)
+    context.enable_multithreading(False)
+    context.allow_unregistered_dialects = True
+    with context, ir.Location.unknown():
+        importer = ProgramImporter(context)
+        passes = PassManager.parse(f"builtin.module(func.func({_PASSES}))")
+        passes.run(importer.module.operation)  # The only way to load the torch_c dialect.
+        importer.import_main(graph, output_names)
+        try:
+            passes.run(importer.module.operation)
+        except ir.MLIRError as error:
+            causes = [f"{d.location}: error: {d.message}" for d in error.error_diagnostics]
+            raise CompileError("\n".join(causes)) from None
+        importer.restore_deferred()
+        bytecode = io.BytesIO()
+        importer.module.operation.write_bytecode(bytecode, _BYTECODE_VERSION)
+    return bytecode.getvalue()

@@ -1,0 +1,18 @@
+"""What each ATen op becomes, by family. Importing a module registers its rewrites."""
+
+from . import activations, arithmetic, convolution, indexing, linear, pooling, reductions, resize
+from .casts import convert
+from .shapes import reshape
+
+__all__ = [
+    "activations",
+    "arithmetic",
+    "convert",
+    "convolution",
+    "indexing",
+    "linear",
+    "pooling",
+    "reductions",
+    "reshape",
+    "resize",
+]

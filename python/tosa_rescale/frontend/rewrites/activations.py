@@ -1,0 +1,58 @@
+"""Functions of one tensor, by their exact formulas. The compiler turns each into a table."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..tracing import rewrite
+from .arithmetic import add, clamp, mul, where
+from .shapes import reshape
+
+_FORMULAS: dict[str, Callable[..., Tensor]] = {
+    "relu": lambda x: clamp(x, 0),
+    "relu6": lambda x: clamp(x, 0, 6),
+    "hardsigmoid": lambda x: mul(clamp(add(x, 3.0), 0, 6), 1 / 6),
+    "hardswish": lambda x: mul(mul(x, clamp(add(x, 3.0), 0, 6)), 1 / 6),
+    "silu": lambda x: mul(x, x.sigmoid()),
+    "leaky_relu": lambda x, slope: where(x > 0, x, mul(x, slope)),
+    "sqrt": lambda x: x**0.5,
+    "square": lambda x: mul(x, x),
+    "sign": lambda x: where(x > 0, 1, where(x < 0, -1, torch.zeros((), dtype=x.dtype))),
+    "expm1": lambda x: x.exp() - 1,
+    "exp2": lambda x: mul(x, math.log(2)).exp(),
+    "log1p": lambda x: add(x, 1.0).log(),
+    "log2": lambda x: x.log() / math.log(2),
+    "log10": lambda x: x.log() / math.log(10),
+    "erfc": lambda x: 1 - x.erf(),
+    "tan": lambda x: x.sin() / x.cos(),
+    "sinh": lambda x: (x.exp() - (-x).exp()) / 2,
+    "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    "asinh": lambda x: x.sign() * (x.abs() + (x * x + 1).sqrt()).log(),
+    "acosh": lambda x: (x + (x * x - 1).sqrt()).log(),
+    "atanh": lambda x: ((1 + x) / (1 - x)).log() / 2,
+}
+for _name, _formula in _FORMULAS.items():
+    rewrite(_name)(_formula)
+
+
+@rewrite("gelu")
+def _gelu(x: Tensor, approximate: str) -> Tensor:
+    if approximate == "tanh":
+        curve = mul(add(x, mul(x**3, 0.044715)), math.sqrt(2 / math.pi)).tanh()
+    else:
+        curve = mul(x, math.sqrt(0.5)).erf()
+    return mul(mul(x, 0.5), add(curve, 1.0))
+
+
+@rewrite("prelu")
+def _prelu(x: Tensor, slopes: Tensor) -> Tensor:
+    by_channel = [slopes.numel() if dim == 1 else 1 for dim in range(x.dim())]
+    return _prelu_kernel(x, reshape(slopes, by_channel))
+
+
+@rewrite("_prelu_kernel")
+def _prelu_kernel(x: Tensor, slopes: Tensor) -> Tensor:
+    """With a slope for each channel this is no table, and not every target can compare."""
+    return add(clamp(x, 0), mul(clamp(x, None, 0), slopes))

@@ -1,0 +1,169 @@
+"""Reading and writing by index. Indices that are known become slices where they can."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..tracing import Symbolic, UnsupportedError, emit, rewrite
+from .casts import convert
+from .shapes import cat, expand, pad_along, pads_by_dim, permute, reshape, resized, slice_along
+
+_MAX_SLICES = 16  # Beyond this, one gather is the smaller graph.
+
+
+def take(x: Tensor, dim: int, positions: Any) -> Tensor:
+    """Picks positions that are known at compile time."""
+    positions = np.asarray(positions, np.int64)
+    if not 0 <= positions.min() <= positions.max() < x.shape[dim]:
+        raise UnsupportedError(f"an index is outside 0..{x.shape[dim] - 1}")
+    steps = np.diff(positions)
+    if steps.size and steps[0] > 1 and (steps == steps[0]).all():
+        return slice_along(x, dim, int(positions[0]), int(positions[-1]) + 1, int(steps[0]))
+    if np.count_nonzero(steps != 1) >= _MAX_SLICES:
+        return _gather_along(x, dim, torch.from_numpy(positions))
+    runs = np.split(positions, np.flatnonzero(steps != 1) + 1)
+    return cat([slice_along(x, dim, int(run[0]), int(run[-1]) + 1) for run in runs], dim)
+
+
+def _gather(values: Tensor, indices: Tensor) -> Tensor:
+    """TOSA's gather: values [N, K, C] and indices [N, W] give [N, W, C]."""
+    if values.dtype == torch.bool:
+        return _gather(convert(values, torch.int8), indices) != 0
+    operands = [values, indices if indices.dtype == torch.int64 else convert(indices, torch.int32)]
+    return emit("tosa.gather", operands, [*indices.shape, values.shape[2]], values.dtype)
+
+
+def _gather_along(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    outer = math.prod(x.shape[:dim])
+    indices = expand(reshape(index, [1, -1]), [outer, -1])
+    picked = _gather(reshape(x, [outer, x.shape[dim], -1]), indices)
+    return reshape(picked, resized(x.shape, dim, index.numel()))
+
+
+def _pick(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """Replaces one dimension by those of `index`."""
+    dim %= x.dim()
+    if isinstance(index, Symbolic):
+        picked = _gather_along(x, dim, index)
+    else:
+        picked = take(x, dim, index.flatten().numpy())
+    return reshape(picked, [*x.shape[:dim], *index.shape, *x.shape[dim + 1 :]])
+
+
+def _from_start(index: Tensor, size: int) -> Tensor:
+    index = convert(index, torch.int64)
+    return torch.where(index < 0, index + size, index)
+
+
+@rewrite("embedding")
+def _embedding(table: Tensor, index: Tensor, *_: Any) -> Tensor:
+    return _pick(table, 0, index)
+
+
+@rewrite("index_select")
+def _index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    return _pick(x, dim, reshape(index, [-1]))
+
+
+@rewrite("select.int")
+def _select(x: Tensor, dim: int, index: int | Tensor) -> Tensor:
+    dim %= x.dim()
+    if isinstance(index, Tensor):
+        return _pick(x, dim, reshape(_from_start(index, x.shape[dim]), []))
+    index %= x.shape[dim]
+    return reshape(slice_along(x, dim, index, index + 1), [*x.shape[:dim], *x.shape[dim + 1 :]])
+
+
+@rewrite("unbind.int")
+def _unbind(x: Tensor, dim: int) -> list[Tensor]:
+    return [_select(x, dim, index) for index in range(x.shape[dim])]
+
+
+@rewrite("index.Tensor", "_unsafe_index.Tensor")
+def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    given: dict[int, Tensor] = {}
+    dim = 0
+    for index in indices:
+        parts = [index]
+        if index is not None and index.dtype in (torch.bool, torch.uint8):
+            if isinstance(index, Symbolic):
+                raise UnsupportedError("the shape of its result depends on the data")
+            parts = list(index.nonzero().unbind(1))
+        given.update({dim + i: part for i, part in enumerate(parts) if part is not None})
+        dim += len(parts)
+    dims = list(given)
+    # As in NumPy, indexed dimensions that are not neighbours move to the front.
+    first = dims[0] if dims[-1] - dims[0] < len(dims) else 0
+    others = [dim for dim in range(x.dim()) if dim not in given]
+    flat, *rest = (_from_start(index, x.shape[dim]) for dim, index in given.items())
+    for dim, index in zip(dims[1:], rest, strict=True):
+        flat = flat * x.shape[dim] + index
+    x = permute(x, [*others[:first], *dims, *others[first:]])
+    return _pick(reshape(x, [*x.shape[:first], -1, *x.shape[first + len(dims) :]]), first, flat)
+
+
+@rewrite("gather")
+def _gather_elements(x: Tensor, dim: int, index: Tensor, *_: Any) -> Tensor:
+    dim %= x.dim()
+    for other in range(x.dim()):
+        x = x if other == dim else slice_along(x, other, 0, index.shape[other])
+    x, index = x.movedim(dim, -1), index.movedim(dim, -1)
+    picked = _gather(reshape(x, [-1, x.shape[-1], 1]), reshape(index, [-1, index.shape[-1]]))
+    return reshape(picked, index.shape).movedim(-1, dim)
+
+
+@rewrite("slice_scatter")
+def _slice_scatter(x: Tensor, part: Tensor, dim: int, start: Any, end: Any, step: int) -> Tensor:
+    dim %= x.dim()
+    size = x.shape[dim]
+    written = range(size)[start:end:step]
+    part = convert(part, x.dtype)
+    if step == 1:
+        before, after = (
+            slice_along(x, dim, 0, written.start),
+            slice_along(x, dim, written.stop, size),
+        )
+        return cat([before, part, after], dim)
+    positions = np.arange(size)
+    positions[start:end:step] = size + np.arange(len(written))
+    return take(cat([x, part], dim), dim, positions)
+
+
+@rewrite("select_scatter")
+def _select_scatter(x: Tensor, part: Tensor, dim: int, index: int) -> Tensor:
+    index %= x.shape[dim]
+    return _slice_scatter(x, part.unsqueeze(dim), dim, index, index + 1, 1)
+
+
+@rewrite("index_put", "_unsafe_index_put")
+def _index_put(x: Tensor, indices: Sequence[Any], value: Tensor, accumulate: bool) -> Tensor:
+    mask = indices[0]
+    if len(indices) > 1 or mask.dtype != torch.bool or value.numel() > 1 or accumulate:
+        raise UnsupportedError("only `x[mask] = number` is supported")
+    mask = reshape(mask, [*mask.shape, *[1] * (x.dim() - mask.dim())])
+    return x.masked_fill(mask, reshape(value, []))
+
+
+@rewrite("unfold")
+def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    dim %= x.dim()
+    return _pick(x, dim, torch.arange(x.shape[dim]).unfold(0, size, step)).movedim(dim + 1, -1)
+
+
+@rewrite("pad")
+def _pad(x: Tensor, pads: Sequence[int], mode: str, value: float | None = None) -> Tensor:
+    if mode == "constant":
+        return pad_along(x, pads_by_dim(x, pads), value or 0)
+    for dim, sides in pads_by_dim(x, pads).items():
+        positions = torch.nn.functional.pad(torch.arange(x.shape[dim])[None, None], sides, mode)
+        x = take(x, dim, positions.flatten().numpy())
+    return x
+
+
+for _rank in (1, 2, 3):
+    rewrite(f"reflection_pad{_rank}d")(lambda x, pads: _pad(x, pads, "reflect"))
+    rewrite(f"replication_pad{_rank}d")(lambda x, pads: _pad(x, pads, "replicate"))

@@ -1,0 +1,197 @@
+"""Reductions, and softmax and the norms in the plain forms that the compiler's rules expect."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..tracing import UnsupportedError, emit, rewrite, unsupported
+from .arithmetic import add, mul, sub
+from .casts import convert
+from .shapes import pad_along, reshape, resized
+
+aten = torch.ops.aten
+Dims = Sequence[int] | int | None
+
+
+def _axes(x: Tensor, dims: Dims) -> list[int]:
+    listed = [dims] if isinstance(dims, int) else dims or range(x.dim())
+    return sorted(dim % x.dim() for dim in listed) if x.dim() else []
+
+
+def _count(x: Tensor, dims: Dims) -> int:
+    return math.prod(x.shape[axis] for axis in _axes(x, dims))
+
+
+def _reduce(kind: str, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
+    axes = _axes(x, dims)
+    for axis in axes:
+        if x.shape[axis] > 1:
+            shape = resized(x.shape, axis, 1)
+            x = emit(f"tosa.reduce_{kind}", [x], shape, x.dtype, {"axis": axis})
+    return x if keepdim else reshape(x, [n for axis, n in enumerate(x.shape) if axis not in axes])
+
+
+@rewrite("sum.dim_IntList")
+def _sum(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None = None) -> Tensor:
+    x = convert(x, dtype)
+    wide = x if x.is_floating_point() else convert(x, torch.int64)
+    return convert(_reduce("sum", wide, dims, keepdim), dtype)
+
+
+@rewrite("mean.dim")
+def mean(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None = None) -> Tensor:
+    return mul(_sum(x, dims, keepdim, dtype), 1 / _count(x, dims))
+
+
+def _extreme(kind: str, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
+    wide = x if x.dtype.is_signed else convert(x, torch.int32)
+    return convert(_reduce(kind, wide, dims, keepdim), x.dtype)
+
+
+def _position(kind: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    if dim is None or not x.dim():
+        return reshape(_position(kind, reshape(x, [-1]), 0, False), [1] * x.dim() * keepdim)
+    dim %= x.dim()
+    if not x.is_floating_point():
+        x = convert(x, torch.float32)  # TOSA's argmax takes no int32; the rules find a way.
+    shape = [*x.shape[:dim], *x.shape[dim + 1 :]]
+    found = emit("tosa.argmax", [x if kind == "max" else -x], shape, torch.int64, {"axis": dim})
+    return reshape(found, resized(x.shape, dim, 1)) if keepdim else found
+
+
+def _extreme_and_position(kind: str, x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    return _extreme(kind, x, dim, keepdim), _position(kind, x, dim, keepdim)
+
+
+def _truth(kind: str, x: Tensor, *args: Any) -> Tensor:
+    return _reduce(kind, convert(x, torch.bool), *args)
+
+
+rewrite("sum")(lambda x, dtype: _sum(x, None, False, dtype))
+rewrite("mean")(lambda x, dtype: mean(x, None, False, dtype))
+for _kind in ("max", "min"):
+    rewrite(_kind, f"a{_kind}")(functools.partial(_extreme, _kind))
+    rewrite(f"arg{_kind}")(functools.partial(_position, _kind))
+    rewrite(f"{_kind}.dim")(functools.partial(_extreme_and_position, _kind))
+for _kind in ("any", "all"):
+    rewrite(_kind, f"{_kind}.dim", f"{_kind}.dims")(functools.partial(_truth, _kind))
+
+
+@rewrite("cumsum")
+def _cumsum(x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
+    """Adds shifted copies, doubling the shift each time."""
+    x = convert(x, dtype or (x.dtype if x.is_floating_point() else torch.int64))
+    for axis in _axes(x, dim):
+        for level in range((x.shape[axis] - 1).bit_length()):
+            x = add(x, pad_along(x, {axis: (2**level, -(2**level))}))
+    return x
+
+
+@rewrite("var.correction")
+def _var(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> Tensor:
+    centered = sub(x, mean(x, dims, True))
+    freedom = _count(x, dims) - (1 if correction is None else correction)
+    return mul(_sum(mul(centered, centered), dims, keepdim), 1 / freedom)
+
+
+rewrite("var")(lambda x, unbiased: _var(x, None, int(unbiased), False))
+rewrite("var.dim")(lambda x, dims, unbiased, keepdim: _var(x, dims, int(unbiased), keepdim))
+
+
+def _below_maximum(x: Tensor, dim: int) -> Tensor:
+    return sub(x, _reduce("max", x, dim, True))
+
+
+@rewrite("softmax.int", "_softmax", "_safe_softmax")
+def softmax(x: Tensor, dim: int, *_: Any) -> Tensor:
+    powers = _below_maximum(x, dim).exp()
+    return mul(powers, _sum(powers, dim, True).reciprocal())
+
+
+@rewrite("log_softmax.int", "_log_softmax")
+def _log_softmax(x: Tensor, dim: int, *_: Any) -> Tensor:
+    shifted = _below_maximum(x, dim)
+    return sub(shifted, _sum(shifted.exp(), dim, True).log())
+
+
+@rewrite("logsumexp")
+def _logsumexp(x: Tensor, dims: Dims, keepdim: bool) -> Tensor:
+    top = _reduce("max", x, dims, True)
+    rest = _sum(sub(x, top).exp(), dims, keepdim).log()
+    return add(rest, reshape(top, rest.shape))
+
+
+def _normalize(x: Tensor, dims: Dims, eps: float, center: bool = True) -> Tensor:
+    x = sub(x, mean(x, dims, True)) if center else x
+    return mul(x, add(mean(mul(x, x), dims, True), eps).rsqrt())
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x if weight is None else mul(x, weight)
+    return x if bias is None else add(x, bias)
+
+
+def _by_channel(x: Tensor, *vectors: Tensor | None) -> list[Any]:
+    shape = [-1] + [1] * (x.dim() - 2)
+    return [None if vector is None else reshape(vector, shape) for vector in vectors]
+
+
+@rewrite("layer_norm")
+def _layer_norm(
+    x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float, *_: Any
+) -> Tensor:
+    return _affine(_normalize(x, range(-len(shape), 0), eps), weight, bias)
+
+
+@rewrite("rms_norm")
+def _rms_norm(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> Tensor:
+    eps = torch.finfo(torch.float32).eps if eps is None else eps
+    return _affine(_normalize(x, range(-len(shape), 0), eps, center=False), weight, None)
+
+
+@rewrite("group_norm")
+def _group_norm(x: Tensor, groups: int, weight: Any, bias: Any, eps: float, *_: Any) -> Tensor:
+    normal = _normalize(reshape(x, [x.shape[0], groups, -1]), -1, eps)
+    return _affine(reshape(normal, x.shape), *_by_channel(x, weight, bias))
+
+
+@rewrite("instance_norm")
+def _instance_norm(x: Tensor, *args: Any) -> Tensor:
+    weight, bias, running_mean, variance, own_statistics, _, eps, _ = args
+    if own_statistics:
+        return _group_norm(x, x.shape[1], weight, bias, eps)
+    return _batch_norm(x, weight, bias, running_mean, variance, False, 0.0, eps)
+
+
+@rewrite("batch_norm")
+def _batch_norm(x: Tensor, *args: Any) -> Tensor:
+    weight, bias, running_mean, variance, training, _, eps = args[:7]
+    if running_mean is None:
+        normal = _normalize(x, [0, *range(2, x.dim())], eps)
+        return _affine(normal, *_by_channel(x, weight, bias))
+    if training:
+        raise UnsupportedError("it is in training mode; call eval() before exporting")
+    gain = (variance + eps).rsqrt() * (1 if weight is None else weight)
+    offset = (0 if bias is None else bias) - running_mean * gain
+    return _affine(x, *_by_channel(x, gain, offset))
+
+
+def _with_statistics(normal: Tensor) -> tuple[Tensor, ...]:
+    """The `native` norms also return what only their gradients need."""
+    return normal, *[unsupported("a norm's saved statistics are used", (), normal.dtype)] * 2
+
+
+rewrite("native_layer_norm")(lambda *args: _with_statistics(_layer_norm(*args)))
+rewrite("native_batch_norm")(lambda *args: _with_statistics(_batch_norm(*args)))
+rewrite("_native_batch_norm_legit_no_training")(
+    lambda *args: _with_statistics(_batch_norm(*args[:5], False, *args[5:]))
+)
+rewrite("native_group_norm")(
+    lambda x, weight, bias, _n, _c, _area, groups, eps: _with_statistics(
+        _group_norm(x, groups, weight, bias, eps)
+    )
+)
