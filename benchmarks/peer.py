@@ -1,9 +1,11 @@
 """ExecuTorch's side of the benchmark. This module runs in the peer's own environment."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+import tosa_reference_model
 from executorch.backends.arm import quantizer as arm
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
@@ -11,6 +13,7 @@ from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.exir.lowered_backend_module import get_lowered_backend_modules
 from torch.export import ExportedProgram
+from torch.fx import Interpreter, Node
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 # The profiles that ExecuTorch's EthosUCompileSpec derives for each NPU.
@@ -43,15 +46,30 @@ def quantize(
     return torch.export.export(convert_pt2e(observed), calibration[0])
 
 
-def compile_to_file(program: ExportedProgram, target: str, path: Path) -> None:
-    """Writes the TOSA flatbuffer, and refuses a model that was not delegated in one piece."""
+class _OnReferenceModel(Interpreter):
+    """Runs a lowered program, with its delegate on the TOSA reference model."""
+
+    def run_node(self, n: Node) -> Any:
+        if n.target is not torch.ops.higher_order.executorch_call_delegate:
+            return super().run_node(n)
+        delegate, *inputs = self.fetch_args_kwargs_from_env(n)[0]
+        arrays = [tensor.contiguous().numpy() for tensor in inputs]
+        outputs, status = tosa_reference_model.run(delegate.processed_bytes, arrays)
+        if status != tosa_reference_model.GraphStatus.TOSA_VALID:
+            raise RuntimeError(f"the reference model says {status}")
+        pairs = zip(outputs, n.meta["val"], strict=True)
+        return [torch.tensor(array, dtype=like.dtype).view(like.shape) for array, like in pairs]
+
+
+def compile_to_file(program: ExportedProgram, target: str, path: Path) -> Callable[..., Any]:
+    """Writes the flatbuffer of a model that is delegated in one piece, and returns its runner."""
     edge = to_edge_transform_and_lower(
         program,
         partitioner=[TOSAPartitioner(TosaCompileSpec(_PROFILES[target]))],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
-    )
-    graph_module = edge.exported_program().graph_module
-    partitions = get_lowered_backend_modules(graph_module)
+    ).exported_program()
+    partitions = get_lowered_backend_modules(edge.graph_module)
     if len(partitions) != 1:
         raise RuntimeError(f"split into {len(partitions)} partitions")
     path.write_bytes(partitions[0].processed_bytes)
+    return lambda *inputs: _OnReferenceModel(edge.module(check_guards=False)).run(*inputs)

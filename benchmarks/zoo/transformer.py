@@ -39,11 +39,11 @@ class EncoderLayer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.norm_first:
             x = x + self.attention(self.attention_norm(x))
-            x = x + self.contract(functional.gelu(self.expand(self.output_norm(x))))
+            y: Tensor = x + self.contract(functional.gelu(self.expand(self.output_norm(x))))
         else:
             x = self.attention_norm(x + self.attention(x))
-            x = self.output_norm(x + self.contract(functional.gelu(self.expand(x))))
-        return x
+            y = self.output_norm(x + self.contract(functional.gelu(self.expand(x))))
+        return y
 
 
 class Bert(nn.Module):

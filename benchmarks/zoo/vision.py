@@ -10,6 +10,11 @@ from torch.nn import functional
 Activation = Callable[[Tensor], Tensor]
 
 
+def _relu6(x: Tensor) -> Tensor:
+    """Spelt as nn.ReLU6 does it: Arm's quantizer does not recognize aten.relu6."""
+    return functional.hardtanh(x, 0.0, 6.0)
+
+
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
 
@@ -75,7 +80,7 @@ class Bottleneck(NamedTuple):
     kernel: int = 3
     stride: int = 1
     squeezed: int = 0
-    activation: Activation = functional.relu6
+    activation: Activation = _relu6
 
 
 def _squeeze_excite(row: Bottleneck) -> nn.Module:
@@ -108,8 +113,8 @@ class InvertedResidual(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y = self.activation(self.bn1(self.conv_pw(x)))
         y = self.se(self.activation(self.bn2(self.conv_dw(y))))
-        y = self.bn3(self.conv_pwl(y))
-        return x + y if self.has_skip else y
+        projected: Tensor = self.bn3(self.conv_pwl(y))
+        return x + projected if self.has_skip else projected
 
 
 class PointwiseBlock(nn.Module):
@@ -157,8 +162,8 @@ class MobileNetV2(nn.Module):
         self.classifier = nn.Linear(head, classes)
 
     def forward(self, image: Tensor) -> Tensor:
-        x = self.blocks(functional.relu6(self.bn1(self.conv_stem(image))))
-        x = functional.relu6(self.bn2(self.conv_head(x)))
+        x = self.blocks(_relu6(self.bn1(self.conv_stem(image))))
+        x = _relu6(self.bn2(self.conv_head(x)))
         logits: Tensor = self.classifier(functional.adaptive_avg_pool2d(x, 1).flatten(1))
         return logits
 

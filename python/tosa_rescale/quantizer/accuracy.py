@@ -98,7 +98,7 @@ class Simulator:
 
     def _run_with_dials(self, inputs: FlatInputs, dials: Tensor) -> list[Tensor]:
         """Adds each site's int8 error times its dial. They are all zero, but have a derivative."""
-        dial_of = dict(zip(self._choices, dials, strict=True))
+        dial_of: dict[Site, Tensor] = dict(zip(self._choices, dials, strict=True))
 
         def perturb(node: Node, value: Tensor) -> Tensor:
             if (site := self._site_of.get(node)) is None:

@@ -22,6 +22,7 @@ from .masks import Masks
 from .overrides import check_paths, pinned_widths
 from .placement import place
 from .ranges import Width, quantizations
+from .regions import name_modules_in_regions
 from .samples import fit_to_program, read_calls
 from .search import choose_wide_sites
 from .simplify import simplify
@@ -84,8 +85,9 @@ def quantize(
         # PyTorch's exporter warns about its own internals.
         warnings.filterwarnings("ignore", module=r"torch\.|copyreg|contextlib")
         program = capture.export(model, calls[0])
-        check_paths(program.graph_module, overrides)
         module = capture.functional_module(program)
+        name_modules_in_regions(module)
+        check_paths(module, overrides)
         samples = fit_to_program(calls, program, module)
         simplify(module)
 

@@ -69,7 +69,7 @@ def observe(module: GraphModule, samples: Iterable[FlatInputs]) -> Observations:
         execute(module, inputs, visit, at_region)
     for node in walk(module):  # Outer regions come first, and may enter those inside them.
         for index, region in enumerate(regions_of(node)):
-            if region not in entered:
+            if region in skipped:
                 part = ("true branch", "false branch")[index] if node.target is COND else "body"
                 warnings.warn(
                     f"the {part} of {describe(node)} was never taken during calibration, so its"

@@ -1,7 +1,5 @@
 """Gets a model as a functional graph of static shapes, without changing the model."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
@@ -11,8 +9,7 @@ from torch.utils import _pytree as pytree
 
 from ..errors import InputError
 from .decompositions import decomposition_table
-from .graphs import describe, is_float, walk
-from .ops import aten
+from .graphs import argument_of, describe, is_float, walk
 from .samples import Call, flatten
 
 
@@ -60,19 +57,24 @@ def _export(
 def functional_module(program: ExportedProgram) -> GraphModule:
     """A private copy of the graph, decomposed, with no in-place op left."""
     _check_is_float_inference(program.graph_module)
-    program = program.run_decompositions(decomposition_table())
-    for output in program.graph_signature.output_specs:
-        if output.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
+    program = program.run_decompositions(dict(decomposition_table()))
+    _drop_mutations(program)
+    module = program.module(check_guards=False)
+    return GraphModule(module, module.graph)
+
+
+def _drop_mutations(program: ExportedProgram) -> None:
+    """An in-place op on an input shows as an extra result, of no use to a compiled graph."""
+    specs, output = program.graph_signature.output_specs, program.graph.output_node()
+    for spec in specs:
+        if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
             raise InputError(
-                f"the model changes '{output.target}' as it runs, and a TOSA graph keeps no state:"
+                f"the model changes '{spec.target}' as it runs, and a TOSA graph keeps no state:"
                 " pass the state in and return it"
             )
-    module: Any = program.module(check_guards=False)
-    for write_back in module.graph.find_nodes(op="call_function", target=aten.copy_.default):
-        # An in-place op on an input: a compiled graph never writes to its caller's tensors.
-        write_back.replace_all_uses_with(write_back.args[1])
-        module.graph.erase_node(write_back)
-    return GraphModule(module, module.graph)
+    mutations = sum(spec.kind is OutputKind.USER_INPUT_MUTATION for spec in specs)
+    del specs[:mutations]  # They come first.
+    output.args = (argument_of(output, 0)[mutations:],)
 
 
 def _check_is_float_inference(module: GraphModule) -> None:

@@ -1,5 +1,6 @@
 """Rewrites composite ops into ones that each hold at most one matrix product."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -96,9 +97,10 @@ def _add_product(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: flo
     return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
 
 
+@functools.cache
 def decomposition_table() -> dict[Any, Callable[..., Any]]:
     """Core ATen, but for the ops that are kept whole and those rewritten here."""
-    table = torch.export.default_decompositions().materialize()
+    table: dict[Any, Callable[..., Any]] = torch.export.default_decompositions().materialize()
     return {op: rule for op, rule in table.items() if op.overloadpacket not in KEPT_WHOLE} | {
         aten.scaled_dot_product_attention.default: _attention,
         aten.lstm_cell.default: _lstm_cell,

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from ..frontend.sources import Source, source_of
+
 COND = torch.ops.higher_order.cond
 WHILE_LOOP = torch.ops.higher_order.while_loop
 
@@ -117,14 +119,19 @@ def walk(module: GraphModule) -> Iterator[Node]:
 
 
 def module_paths(node: Node) -> list[str]:
-    """The modules that the node is in, outermost first."""
-    return [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    """The modules that the node is in, and those whose work it has taken over."""
+    stack = node.meta.get("nn_module_stack", {}).values()
+    return [*(path for path, _ in stack), *node.meta.get("more_modules", [])]
+
+
+def add_module_paths(node: Node, paths: list[str]) -> None:
+    node.meta["more_modules"] = [*node.meta.get("more_modules", []), *paths]
 
 
 def describe(node: Node) -> str:
     if node.op == "placeholder":
         return f"input '{node.name}'"
-    module = "".join(f" in module '{path}'" for path in module_paths(node)[-1:] if path)
-    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-    frames = [frame for frame in frames if not frame[0].startswith(torch.__path__[0])]
-    return f"'{node.name}'{module}" + "".join(f" ({file}:{line})" for file, line in frames[-1:])
+    source = source_of(node, Source(""))
+    module = f" in module '{source.module}'" if source.module else ""
+    line = f" ({source.file}:{source.line})" if source.file else ""
+    return f"'{node.name}'{module}{line}"

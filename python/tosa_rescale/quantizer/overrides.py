@@ -9,13 +9,11 @@ from ..errors import InputError
 from .graphs import is_float, module_paths, walk
 from .placement import Site
 from .ranges import Width
-from .simplify import FOLDED_MODULES
 
 
 def _is_in(node: Node, path: str) -> bool:
     """A container that is never called, such as a ModuleList, shows only in its members' paths."""
-    paths = module_paths(node) + node.meta.get(FOLDED_MODULES, [])
-    return any(f"{own}.".startswith(f"{path}.") or not path for own in paths)
+    return any(f"{own}.".startswith(f"{path}.") or not path for own in module_paths(node))
 
 
 def check_paths(module: GraphModule, overrides: Iterable[str]) -> None:

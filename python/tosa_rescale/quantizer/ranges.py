@@ -80,7 +80,7 @@ def _observed_range(
 
 
 def _scale(least: float, exact: bool) -> float:
-    """A float32. For whole numbers, such as counters and 0/1 masks, one that rounds none of them."""
+    """A float32. For whole numbers, such as counters and 0/1 masks, one that rounds none."""
     scale = max(least, _SMALLEST_SCALE)
     if exact and scale <= 1:
         return 2.0 ** math.ceil(math.log2(scale))

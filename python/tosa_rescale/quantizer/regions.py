@@ -9,8 +9,10 @@ from torch.fx import GraphModule, Node
 from .graphs import (
     add_call,
     add_constant,
+    add_module_paths,
     captured_values,
     constant_of,
+    module_paths,
     placeholders_of,
     regions_of,
 )
@@ -62,3 +64,20 @@ def _copy_if_returned(placeholder: Node) -> None:
     if output in placeholder.users:
         copy = add_call(output, placeholder, aten.clone.default, placeholder)
         output.replace_input_with(placeholder, copy)
+
+
+def name_modules_in_regions(module: GraphModule, owners: dict[Node, str] | None = None) -> None:
+    """Export records no module in a region. Takes the holder's, and those that own the weights."""
+    owners = dict(owners or {})
+    for node in module.graph.nodes:
+        if constant_of(node) is not None:
+            owners[node] = str(node.target).rpartition(".")[0]
+        for region in regions_of(node):
+            pairs = zip(
+                reversed(placeholders_of(region)), reversed(captured_values(node)), strict=False
+            )
+            inner_owners = {inner: owners[outer] for inner, outer in pairs if outer in owners}
+            for inner in region.graph.nodes:
+                used = [inner_owners[x] for x in inner.all_input_nodes if x in inner_owners]
+                add_module_paths(inner, module_paths(node) + ([] if regions_of(inner) else used))
+            name_modules_in_regions(region, inner_owners)

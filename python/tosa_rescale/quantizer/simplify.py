@@ -11,6 +11,7 @@ from ..errors import InputError
 from .graphs import (
     add_call,
     add_constant,
+    add_module_paths,
     argument_of,
     constant_of,
     describe,
@@ -21,9 +22,6 @@ from .graphs import (
 )
 from .ops import LAYERS, MATMULS, TRANSPOSED_CONVOLUTIONS, aten, has_tag, op_of
 from .regions import sink_constants
-
-# The key in `Node.meta` for the paths of the modules that were folded into a layer.
-FOLDED_MODULES = "folded_modules"
 
 
 def simplify(module: GraphModule) -> None:
@@ -115,7 +113,7 @@ def _fold_next_op(layer: Node) -> bool:
         weight = _scale_channels(layer, weight, channels)
         layer.update_arg(1, add_constant(layer, weight, f"{layer.name}_weight"))
         set_bias(layer, bias * channels)
-    layer.meta[FOLDED_MODULES] = [*layer.meta.get(FOLDED_MODULES, []), *module_paths(user)]
+    add_module_paths(layer, module_paths(user))
     _replace(user, layer)
     return True
 

@@ -1,0 +1,1 @@
+from models.conftest import _seed  # noqa: F401
