@@ -99,7 +99,8 @@ def deserialize(flatbuffer: bytes, name: str) -> bytes:
     arguments = ["--deserialize", "--mlir-print-op-generic", "--mlir-print-debuginfo"]
     try:
         with _translated(flatbuffer, *arguments) as file:
-            return file.read()
+            # The tool spells out a default of the TOSA 1.1 draft, which older MLIR refuses.
+            return file.read().replace(b" <{input_unsigned = false}>", b"")
     except ToolFailure as failure:
         raise InputError(f"{name}: error: cannot read the TOSA flatbuffer:\n{failure}") from None
 
