@@ -1,10 +1,12 @@
 """Runs a primitive graph through torch-mlir, to bytecode."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from torch.fx import Graph
 from torch_mlir import ir
+from torch_mlir._mlir_libs._mlir import globals as bindings
 from torch_mlir._mlir_libs._torchMlir import register_dialect
 from torch_mlir.passmanager import PassManager
 
@@ -19,12 +21,23 @@ _PASSES = "convert-torch-to-tosa,cse,cse,torch-finalizing-backend-type-conversio
 _BYTECODE_VERSION = 4
 
 
+@contextmanager
+def _without_op_classes() -> Iterator[None]:
+    """Ops are built by name, so the Python classes for them, which load slowly, are not needed."""
+    search_path = bindings.dialect_search_modules
+    bindings.dialect_search_modules = []
+    try:
+        yield
+    finally:
+        bindings.dialect_search_modules = search_path
+
+
 def convert_to_tosa(graph: Graph, output_names: Sequence[str]) -> bytes:
     context = ir.Context(load_on_create_dialects=_DIALECTS)
     register_dialect(context)
     context.enable_multithreading(False)
     context.allow_unregistered_dialects = True
-    with context, ir.Location.unknown():
+    with context, ir.Location.unknown(), _without_op_classes():
         importer = ProgramImporter(context)
         passes = PassManager.parse(f"builtin.module(func.func({_PASSES}))")
         passes.run(importer.module.operation)  # The only way to load the torch_c dialect.

@@ -89,7 +89,7 @@ class ProgramImporter(FxImporter):  # type: ignore[misc]
 
 
 class _NodeImporter(GraphNodeImporter):  # type: ignore[misc]
-    """A node's value is a torch tensor, a builtin one or a quantized one, and converts on demand."""
+    """A node's value is a torch, builtin or quantized tensor, and converts on demand."""
 
     def __init__(self, importer: ProgramImporter, block: ir.Block) -> None:
         super().__init__(importer, importer.module.context, importer.types, block)
@@ -107,12 +107,11 @@ class _NodeImporter(GraphNodeImporter):  # type: ignore[misc]
             with self._types.get_node_location(node):
                 if node.op == "call_function":
                     self.import_nodes([node])
-                elif node.op == "output":
-                    return [self._port(n) if is_main else self._builtin(n) for n in node.args[0]]
-                else:
+                elif node.op != "output":
                     self._import_step(node, is_main)
                     self.bind_node_value(node, functools.partial(self._to_torch, node))
-        raise AssertionError("an FX graph ends in its output node")
+        value_of = self._port if is_main else self._builtin
+        return [value_of(node) for node in primitives.results(graph)]
 
     def _import_argument(self, loc: ir.Location, arg: Any, expected_jit_type: Any = None) -> Any:
         """Imports each distinct scalar or list of scalars once."""
@@ -196,7 +195,8 @@ class _NodeImporter(GraphNodeImporter):  # type: ignore[misc]
     def _as_quantized(self, node: Node, quantization: Quantization) -> ir.Value:
         if (value := self._quantized.get((node, quantization))) is None:
             type = self._types.tensor(node.meta["type"], quantization)
-            value = _create("quant.scast", type, [self._builtin(node)])
+            with self._types.get_node_location(node):
+                value = _create("quant.scast", type, [self._builtin(node)])
             self._quantized[node, quantization] = value
         return value
 

@@ -41,8 +41,8 @@ def _call(node: Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     try:
         if isinstance(target, OpOverload):
             return apply(target, args, kwargs)
-        if isinstance(target, HigherOrderOperator) and target.name() in _HIGHER_ORDER:
-            return _HIGHER_ORDER[target.name()](*args, **kwargs)
+        if isinstance(target, HigherOrderOperator) and target.__name__ in _HIGHER_ORDER:
+            return _HIGHER_ORDER[target.__name__](*args, **kwargs)
         if callable(target) and target.__module__ == "_operator":  # getitem, or arithmetic.
             return target(*args)
         raise UnsupportedError
@@ -127,7 +127,7 @@ def _cond(predicate: Any, then: GraphModule, otherwise: GraphModule, operands: A
         captures.region(branch, [], lambda results, _: [node_of(result) for result in results])
         for branch in (then, otherwise)
     ]
-    types, others = ([n.meta["type"] for n in b.output_node().args[0]] for b in branches)
+    types, others = ([n.meta["type"] for n in primitives.results(b)] for b in branches)
     if types != others:
         raise UnsupportedError("its branches give different shapes")
     regions = Regions("tosa.cond_if", branches, types)

@@ -5,54 +5,56 @@ compiled libraries. This reads only the graph's JSON and the raw bytes of plain 
 """
 
 import os
+import textwrap
 import warnings
 import zipfile
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
 
-import torch.ao.quantization.fx._decomposed  # noqa: F401  (defines the ops that the graph names)
+import torch.ao.quantization.fx._decomposed  # Defines the quantize ops.
+from torch._export.serde import schema, serialize
 from torch.export import ExportedProgram
+from torch.export.pt2_archive import _package, constants
+from torch.export.pt2_archive._package import PT2ArchiveReader
 
 from ..errors import InputError
 
 _MODEL = "model"  # The name under which `torch.export.save` files a program.
+_GRAPH = constants.MODELS_FILENAME_FORMAT.format(_MODEL)
 
 
 def load_program(path: str | os.PathLike[str]) -> ExportedProgram:
     """Loads what `torch.export.save` wrote, without its sample inputs."""
     try:
-        with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
-            start = file.read(4)
-            if not start:
-                raise ValueError("the file is empty")
-            if start != b"PK\x03\x04":
-                raise ValueError("not a .pt2 archive, as torch.export.save writes")
-            if not zipfile.is_zipfile(file):
-                raise ValueError("the archive is cut off")
-            file.seek(0)
-            return _read_archive(file)
+        with Path(path).open("rb") as file, warnings.catch_warnings(action="ignore"):
+            _check_archive(file)
+            return _read_archive(PT2ArchiveReader(file))
     except OSError as error:
         raise InputError(f"{path}: error: cannot read the file: {error.strerror}") from None
     except Exception as error:  # PyTorch reports a damaged archive with many types of error.
-        cause = str(error).partition("\n")[0] or type(error).__name__
+        cause = textwrap.shorten(str(error).partition("\n")[0], 300) or type(error).__name__
         raise InputError(f"{path}: error: cannot load the program: {cause}") from None
 
 
-def _read_archive(file: Any) -> ExportedProgram:
-    # Imported here because they are slow to load, and a program in memory needs none of them.
-    from torch._export.serde import schema, serialize
-    from torch.export.pt2_archive import _package, constants
-
-    graph_file = constants.MODELS_FILENAME_FORMAT.format(_MODEL)
+def _check_archive(file: BinaryIO) -> None:
+    start = file.read(4)
+    if not start:
+        raise ValueError("the file is empty")
+    if start != b"PK\x03\x04":
+        raise ValueError("it is not a .pt2 archive, as torch.export.save writes")
+    if not zipfile.is_zipfile(file):
+        raise ValueError("the archive is cut off")
     with zipfile.ZipFile(file) as archive:
-        names = {name.partition("/")[2] for name in archive.namelist()}
-        if graph_file not in names:
-            raise ValueError(
-                "the archive holds no exported program; write it with torch.export.save"
-            )
+        if _GRAPH not in {name.partition("/")[2] for name in archive.namelist()}:
+            raise ValueError("the archive holds no program; write it with torch.export.save")
         if damaged := archive.testzip():
             raise ValueError(f"{damaged} is damaged")
     file.seek(0)
-    reader = _package.PT2ArchiveReader(file)
+
+
+def _refuse_pickles(reader: PT2ArchiveReader) -> None:
+    plain = (constants.WEIGHT_FILENAME_PREFIX, constants.TENSOR_CONSTANT_FILENAME_PREFIX)
     for directory, config in (
         (constants.WEIGHTS_DIR, constants.WEIGHTS_CONFIG_FILENAME_FORMAT),
         (constants.CONSTANTS_DIR, constants.CONSTANTS_CONFIG_FILENAME_FORMAT),
@@ -61,11 +63,38 @@ def _read_archive(file: Any) -> ExportedProgram:
             raise ValueError("its weights are pickled, as older PyTorch wrote them; save it again")
         payloads = _package._load_payload_config(reader, config.format(_MODEL)).config
         for name, payload in payloads.items():
-            plain = ("weight_", constants.TENSOR_CONSTANT_FILENAME_PREFIX)
             if payload.use_pickle or not payload.path_name.startswith(plain):
                 raise ValueError(f"{name!r} is a pickled object, and only plain tensors are loaded")
+
+
+def _nodes(graph: schema.Graph) -> Iterator[schema.Node]:
+    for node in graph.nodes:
+        yield node
+        for operand in node.inputs:
+            if operand.arg.type == "as_graph":
+                yield from _nodes(operand.arg.as_graph.graph)
+
+
+def _resolve_ops(graph: schema.Graph) -> None:
+    """Replaces ExecuTorch's cast, which Arm's quantizer leaves, and names any other foreign op."""
+    unknown = set()
+    for node in _nodes(graph):
+        if node.target == "torch.ops.dim_order_ops._to_dim_order_copy.default":
+            node.target = "torch.ops.aten._to_copy.default"
+            node.inputs = [operand for operand in node.inputs if operand.name != "dim_order"]
+        elif node.target.startswith("torch.ops."):
+            library, name = node.target.split(".")[2:4]
+            if not hasattr(getattr(torch.ops, library), name):
+                unknown.add(f"{library}.{name}")
+    if unknown:
+        raise ValueError(f"it uses ops that PyTorch does not define: {', '.join(sorted(unknown))}")
+
+
+def _read_archive(reader: PT2ArchiveReader) -> ExportedProgram:
+    _refuse_pickles(reader)
+    program = serialize._bytes_to_dataclass(schema.ExportedProgram, reader.read_bytes(_GRAPH))
+    _resolve_ops(program.graph_module.graph)
+    weights = _package._load_state_dict(reader, _MODEL)
     return serialize.ExportedProgramDeserializer().deserialize(
-        serialize._bytes_to_dataclass(schema.ExportedProgram, reader.read_bytes(graph_file)),
-        _package._load_state_dict(reader, _MODEL),
-        _package._load_constants(reader, _MODEL),
+        program, weights, _package._load_constants(reader, _MODEL)
     )

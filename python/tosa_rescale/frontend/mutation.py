@@ -15,7 +15,7 @@ from .tracing import writes_in_place
 
 
 def without_side_effects(program: ExportedProgram) -> ExportedProgram:
-    """The program itself, or a functional copy if it reads a tensor that it wrote through a view."""
+    """The program, or a functional copy if it reads a tensor that it wrote through a view."""
     signature = program.graph_signature
     state = {**signature.inputs_to_buffers, **signature.inputs_to_parameters}
     for name in signature.buffers_to_mutate.values():

@@ -7,7 +7,7 @@ It is an FX graph. A `call_function` node is an ATen op that torch-mlir lowers f
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch.fx import Graph, Node
@@ -75,6 +75,10 @@ def recording(into: Recorder) -> Iterator[Recorder]:
         yield into
     finally:
         _active.reset(token)
+
+
+def results(graph: Graph) -> list[Node]:
+    return cast(list[Node], graph.output_node().args[0])
 
 
 def walk(graph: Graph) -> Iterator[Node]:

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import torch
-import torch.ao.quantization.fx._decomposed  # noqa: F401  (defines the ops)
+import torch.ao.quantization.fx._decomposed
 from torch import Tensor
 
 from ..errors import InputError
@@ -75,7 +75,8 @@ def _quantize_per_channel(x: Tensor, *parameters: Any) -> Tensor:
 
 @rewrite("dequantize_per_channel", library=LIBRARY)
 def _dequantize_per_channel(x: Tensor, *parameters: Any) -> Tensor:
-    return dequantize(x, _read(x, *parameters[:5], x.dtype))
+    scales, zero_points, axis, low, high = parameters[:5]
+    return dequantize(x, _read(x, scales, zero_points, axis, low, high, x.dtype))
 
 
 def _read(

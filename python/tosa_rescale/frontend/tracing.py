@@ -38,10 +38,10 @@ class Symbolic(Tensor):
         self.node = node
         return self
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Symbolic{self.node.meta['type']}"
 
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -86,7 +86,7 @@ def node_of(tensor: Tensor) -> Node:
 
 def within(constant: Tensor, low: int, high: int) -> bool:
     values = constant.numpy()
-    return not values.size or low <= int(values.min()) and int(values.max()) <= high
+    return not values.size or (low <= int(values.min()) and int(values.max()) <= high)
 
 
 def emit(
@@ -143,10 +143,10 @@ def apply(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 
 def _any_symbolic(values: Any) -> bool:
-    for value in values:
-        if isinstance(value, Symbolic) or isinstance(value, list | tuple) and _any_symbolic(value):
-            return True
-    return False
+    return any(
+        _any_symbolic(value) if isinstance(value, list | tuple) else isinstance(value, Symbolic)
+        for value in values
+    )
 
 
 @functools.cache

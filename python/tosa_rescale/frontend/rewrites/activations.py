@@ -1,5 +1,6 @@
-"""Functions of one tensor, by their exact formulas. The compiler turns each into a table."""
+"""Functions of one tensor, by their formulas. The compiler turns each into a table."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -27,6 +28,8 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "log10": lambda x: x.log() / math.log(10),
     "erfc": lambda x: 1 - x.erf(),
     "tan": lambda x: x.sin() / x.cos(),
+    "asin": lambda x: 2 * (x / (1 + (1 - x * x).sqrt())).atan(),
+    "acos": lambda x: math.pi / 2 - x.asin(),
     "sinh": lambda x: (x.exp() - (-x).exp()) / 2,
     "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
     "asinh": lambda x: x.sign() * (x.abs() + (x * x + 1).sqrt()).log(),
@@ -44,6 +47,15 @@ def _gelu(x: Tensor, approximate: str) -> Tensor:
     else:
         curve = mul(x, math.sqrt(0.5)).erf()
     return mul(mul(x, 0.5), add(curve, 1.0))
+
+
+@rewrite("atan")
+def _atan(x: Tensor) -> Tensor:
+    """TOSA has none. After three halvings of the angle, five terms reach float32's precision."""
+    for _ in range(3):
+        x = x / (1 + (1 + x * x).sqrt())
+    terms: list[Tensor] = [x ** (2 * n + 1) * (8 * (-1) ** n / (2 * n + 1)) for n in range(5)]
+    return functools.reduce(torch.add, terms)
 
 
 @rewrite("prelu")

@@ -20,7 +20,7 @@ Operand = Tensor | float
 
 def common_type(*operands: Operand) -> torch.dtype:
     if any(
-        isinstance(x, float) or isinstance(x, Tensor) and x.is_floating_point() for x in operands
+        isinstance(x, float) or (isinstance(x, Tensor) and x.is_floating_point()) for x in operands
     ):
         return torch.float32
     examples = [

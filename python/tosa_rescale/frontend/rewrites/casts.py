@@ -12,6 +12,7 @@ from .shapes import expand, unexpanded
 
 @rewrite("to.dtype", "_to_copy", "to.dtype_layout")
 @rewrite("convert_element_type", library="prims")
+@rewrite("_to_dim_order_copy", library="dim_order_ops")  # Arm's quantizer casts indices with it.
 def convert(x: Tensor, dtype: torch.dtype | None, *_: Any) -> Tensor:
     if dtype is None or dtype == x.dtype:
         return x

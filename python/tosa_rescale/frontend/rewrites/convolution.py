@@ -52,7 +52,7 @@ def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) 
         pads = {2 + i: (r - p, r - p + e - s + 1) for i, (_, r, s, p, e) in enumerate(axes)}
         x = pad_along(_spread(x, stride), pads)
         return _convolution(x, _mirrored(weight, groups), bias, 1, 0, dilation, False, 0, groups)
-    if groups > 1 and (rank == 3 or groups > _MAX_GROUPS and weight.shape[1] > 1):
+    if groups > 1 and (rank == 3 or (groups > _MAX_GROUPS and weight.shape[1] > 1)):
         biases = [None] * groups if bias is None else chunk(bias, groups, 0)
         parts = zip(chunk(x, groups, 1), chunk(weight, groups, 0), biases, strict=True)
         return cat([_convolution(*part, *options[:5], 1) for part in parts], 1)

@@ -64,6 +64,13 @@ def _embedding(table: Tensor, index: Tensor, *_: Any) -> Tensor:
     return _pick(table, 0, index)
 
 
+@rewrite("one_hot")
+def _one_hot(index: Tensor, classes: int) -> Tensor:
+    if classes < 1:
+        raise UnsupportedError("the number of classes depends on the data")
+    return convert(index.unsqueeze(-1) == torch.arange(classes), torch.int64)
+
+
 @rewrite("index_select")
 def _index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     return _pick(x, dim, reshape(index, [-1]))

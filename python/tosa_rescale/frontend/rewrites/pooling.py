@@ -1,4 +1,4 @@
-"""Pools. They go straight to TOSA, since torch-mlir moves the windows of ceil-mode and adaptive ones."""
+"""Pools go straight to TOSA: torch-mlir misplaces some ceil-mode and adaptive windows."""
 
 import functools
 import math
@@ -22,12 +22,12 @@ class _Window(NamedTuple):
     size: int = 1
     stride: int = 1
     before: int = 0
-    count: int = 1
+    outputs: int = 1
     dilation: int = 1
 
     def after(self, length: int) -> int:
         """How far the last window passes the end; negative if it stops short."""
-        return (self.count - 1) * self.stride + self.size - self.before - length
+        return (self.outputs - 1) * self.stride + self.size - self.before - length
 
 
 def _windows(x: Tensor, rank: int, ceil_mode: bool, *options: Any) -> list[_Window]:
@@ -57,7 +57,7 @@ def _pool(kind: str, x: Tensor, windows: Sequence[_Window]) -> Tensor:
     if len(windows) == 3:
         x = _pool(kind, x, windows[1:])
         area = x.shape[-2] * x.shape[-1]
-        deep = _pool(kind, reshape(x, [*x.shape[:-2], area]), [windows[0], _Window(count=area)])
+        deep = _pool(kind, reshape(x, [*x.shape[:-2], area]), [windows[0], _Window(outputs=area)])
         return reshape(deep, [*deep.shape[:-1], *x.shape[-2:]])
     both = [_Window(), *windows][-2:]
 
@@ -84,7 +84,7 @@ def _max_pool(rank: int, x: Tensor, *options: Any) -> Tensor:
     if all(window.dilation == 1 for window in windows):
         return _pool("max", x, windows)
     for dim, window in enumerate(windows, x.dim() - rank):
-        starts = np.arange(window.count) * window.stride - window.before
+        starts = np.arange(window.outputs) * window.stride - window.before
         taps = starts + np.arange(window.size)[:, None] * window.dilation
         # A tap in the padding reads its window's first real element again.
         first = np.where(starts < 0, starts % window.dilation, starts)
@@ -94,7 +94,8 @@ def _max_pool(rank: int, x: Tensor, *options: Any) -> Tensor:
 
 
 def _avg_pool(rank: int, x: Tensor, *options: Any) -> Tensor:
-    kernel, stride, padding, ceil_mode, count_padding, divisor = [*options, None][:6]
+    kernel, stride, padding, ceil_mode, count_padding = options[:5]
+    divisor = options[5] if rank > 1 else None
     windows = _windows(x, rank, ceil_mode, kernel, stride, padding, 1)
     if count_padding or divisor:
         pads = {}
@@ -122,7 +123,7 @@ def _adaptive_pool(kind: str, rank: int, x: Tensor, sizes: Sequence[int]) -> Ten
             windows.append(_Window(size, stride, 0, count))
         else:
             x = cat([reduce(slice_along(x, dim, *span), dim, True) for span in spans], dim)
-            windows.append(_Window(count=count))
+            windows.append(_Window(outputs=count))
     return x if all(window.size == 1 for window in windows) else _pool(kind, x, windows)
 
 

@@ -98,6 +98,12 @@ def _var(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> Tens
     return mul(_sum(mul(centered, centered), dims, keepdim), 1 / freedom)
 
 
+@rewrite("var_mean.correction")
+def _var_mean(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> tuple[Tensor, ...]:
+    return _var(x, dims, correction, keepdim), mean(x, dims, keepdim)
+
+
+rewrite("var_mean.dim")(lambda x, dims, unbiased, keep: _var_mean(x, dims, int(unbiased), keep))
 rewrite("var")(lambda x, unbiased: _var(x, None, int(unbiased), False))
 rewrite("var.dim")(lambda x, dims, unbiased, keepdim: _var(x, dims, int(unbiased), keepdim))
 
@@ -189,6 +195,9 @@ rewrite("native_layer_norm")(lambda *args: _with_statistics(_layer_norm(*args)))
 rewrite("native_batch_norm")(lambda *args: _with_statistics(_batch_norm(*args)))
 rewrite("_native_batch_norm_legit_no_training")(
     lambda *args: _with_statistics(_batch_norm(*args[:5], False, *args[5:]))
+)
+rewrite("_native_batch_norm_legit.no_stats")(
+    lambda *args: _with_statistics(_batch_norm(*args[:3], None, None, *args[3:]))
 )
 rewrite("native_group_norm")(
     lambda x, weight, bias, _n, _c, _area, groups, eps: _with_statistics(

@@ -21,18 +21,23 @@ from .shapes import shape_operand
 _MAX_UNIT = 2048  # The limits of TOSA's RESIZE.
 _MAX_STEP = 16
 _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
+_ONE_DIMENSIONAL = {
+    "linear": "upsample_linear1d",
+    "nearest": "upsample_nearest1d",
+    "nearest-exact": "_upsample_nearest_exact1d",
+}
 
 
 class _Sampling(NamedTuple):
     length: int
-    count: int
+    outputs: int
     unit: int
     step: int
     offset: int
 
     @property
     def border(self) -> int:
-        return (self.count - 1) * self.step + self.offset - (self.length - 1) * self.unit
+        return (self.outputs - 1) * self.step + self.offset - (self.length - 1) * self.unit
 
     def is_legal(self) -> bool:
         unit = self.unit
@@ -44,7 +49,7 @@ class _Sampling(NamedTuple):
         )
 
     def positions(self) -> np.ndarray[Any, Any]:
-        unclipped = (np.arange(self.count) * self.step + self.offset) / self.unit
+        unclipped = (np.arange(self.outputs) * self.step + self.offset) / self.unit
         return np.clip(unclipped, 0, self.length - 1)
 
 
@@ -66,7 +71,8 @@ def _interpolate(x: Tensor, mode: str, sizes: Any, factors: Any, corners: bool |
     axes, samplings = [], []
     for axis, length in enumerate(x.shape[2:]):
         factor = factors[axis] if factors else None
-        count = sizes[axis] if sizes else math.floor(length * factor)
+        count = sizes[axis] if sizes else math.floor(length * factors[axis])
+        factor = None if count == length else factor  # PyTorch then copies.
         # Resizing a ramp shows where PyTorch samples, whatever the mode and its rounding.
         ramp = torch.arange(length, dtype=torch.float64 if linear else torch.float32)[None, None]
         resize = getattr(torch.ops.aten, _ONE_DIMENSIONAL[mode]).default
@@ -93,16 +99,9 @@ def _resize(axes: Sequence[_Sampling], linear: bool, images: Tensor) -> Tensor:
     y, x = axes
     shapes = [[y.unit, y.step, x.unit, x.step], [y.offset, x.offset], [y.border, x.border]]
     mode = f"#tosa.resize_mode<{'BILINEAR' if linear else 'NEAREST_NEIGHBOR'}>"
-    shape = [images.shape[0], y.count, x.count, images.shape[3]]
+    shape = [images.shape[0], y.outputs, x.outputs, images.shape[3]]
     operands = [images, *map(shape_operand, shapes)]
     return emit("tosa.resize", operands, shape, images.dtype, {"mode": mode})
-
-
-_ONE_DIMENSIONAL = {
-    "linear": "upsample_linear1d",
-    "nearest": "upsample_nearest1d",
-    "nearest-exact": "_upsample_nearest_exact1d",
-}
 
 
 def _register(name: str, mode: str) -> None:

@@ -48,7 +48,9 @@ def _same_for_shape_alone(name: str) -> None:
     def constant(x: Tensor, *args: Any) -> Any:
         op = getattr(aten, name.replace("empty", "zeros")).default
         names = [argument.name for argument in op._schema.arguments[1:]]
-        return op(torch.zeros((), dtype=x.dtype).expand(x.shape), **dict(zip(names, args)))
+        return op(
+            torch.zeros((), dtype=x.dtype).expand(x.shape), **dict(zip(names, args, strict=True))
+        )
 
 
 for _fill in ("empty", "full", "ones", "zeros"):
@@ -225,7 +227,7 @@ def pad_along(x: Tensor, amounts: dict[int, tuple[int, int]], value: float = 0) 
     if not any(map(any, pads)):
         return x
     shape = [size + sum(sides) for size, sides in zip(x.shape, pads, strict=True)]
-    operands = [x, shape_operand(sum(pads, [])), torch.tensor([value], dtype=x.dtype)]
+    operands = [x, shape_operand([*itertools.chain(*pads)]), torch.tensor([value], dtype=x.dtype)]
     return emit("tosa.pad", operands, shape, x.dtype)
 
 
