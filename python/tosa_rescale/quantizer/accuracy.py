@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from .execute import EndlessLoopError, Visit, execute
-from .graphs import is_float, results_of
+from .graphs import is_float, only_user, results_of
+from .ops import LOOKUPS, op_of
 from .placement import Site
 from .ranges import Quantization, Width
 from .samples import FlatInputs
@@ -29,12 +30,18 @@ def _measured_nodes(module: GraphModule) -> list[Node]:
     return [node for node in found if is_float(node) and node.op != "get_attr"]
 
 
+def _rounded_at(source: Node) -> Node:
+    """Rounding the rows that are looked up gives the same as rounding a whole table, far sooner."""
+    user = only_user(source)
+    return user if source.op == "get_attr" and user and op_of(user) in LOOKUPS else source
+
+
 class Simulator:
     """Build it before the weights are rounded: it keeps the float model's outputs."""
 
     def __init__(self, module: GraphModule, samples: list[FlatInputs], choices: Choices) -> None:
         self._module, self._samples, self._choices = module, samples, choices
-        self._site_of = {node: site for site in choices for node in site.sources}
+        self._site_of = {_rounded_at(node): site for site in choices for node in site.sources}
         self._measured = _measured_nodes(module)
         self._expected = [self._run(inputs, lambda _, value: value) for inputs in samples]
 

@@ -100,7 +100,8 @@ def quantize(
         choices = {x: quantizations(x, observations, stretches, masks.floors) for x in sites}
         pinned = pinned_widths(module, sites, overrides)
         simulator = Simulator(module, samples, choices)
-        weights = round_weights(module, observations)
+        finest_steps = {node: choices[x]["int16"].scale for x in sites for node in x.nodes}
+        weights = round_weights(module, observations, finest_steps)
 
         bar.set_description("choosing widths")
         if activations == "auto":

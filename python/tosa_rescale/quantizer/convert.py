@@ -4,6 +4,7 @@ from dataclasses import astuple
 
 import torch
 import torch.ao.quantization.fx._decomposed  # Registers the ops.
+from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
@@ -15,6 +16,7 @@ from .samples import FlatInputs
 from .weights import WEIGHT_LIMIT, Weight
 
 _OPS = torch.ops.quantized_decomposed
+_BIAS_LIMIT = 2**31 - 1
 
 
 def convert(
@@ -24,11 +26,11 @@ def convert(
     example: FlatInputs,
     in_spec: pytree.TreeSpec,
 ) -> ExportedProgram:
+    for layer, weight in weights.items():
+        _quantize_layer(layer, weight, activations[argument_of(layer, 0)].scale)
     for node, quantization in activations.items():
         if node.users or node.graph is module.graph:
             _quantize_tensor(node, quantization)
-    for layer, weight in weights.items():
-        _quantize_weight(layer, weight)
     for graph_module in [module, *(region for node in walk(module) for region in regions_of(node))]:
         for constant in graph_module.graph.find_nodes(op="get_attr"):
             if not constant.users:
@@ -54,19 +56,36 @@ def _quantize_tensor(node: Node, quantization: Quantization) -> None:
         user.replace_input_with(node, dequantized)
 
 
-def _quantize_weight(layer: Node, weight: Weight) -> None:
-    name = argument_of(layer, 1).name.removesuffix("_rounded")
-    codes = add_constant(layer, weight.codes, f"{name}_codes")
-    storage = (-WEIGHT_LIMIT, WEIGHT_LIMIT, torch.int8)
-    if weight.axis is None:
+def _quantize_layer(layer: Node, weight: Weight, input_scale: float) -> None:
+    _set_operand(layer, 1, weight.codes, weight.scales, weight.axis, WEIGHT_LIMIT)
+    if (bias := constant_of(argument_of(layer, 2))) is not None:
+        # At the accumulator's scale, the convolution adds the bias for free.
+        scales = (weight.scales.double() * input_scale).float()
+        codes = (bias.double() / scales).round()
+        if codes.abs().max() <= _BIAS_LIMIT:
+            axis = None if weight.axis is None else 0
+            _set_operand(layer, 2, codes.int(), scales, axis, _BIAS_LIMIT)
+
+
+def _set_operand(
+    layer: Node, index: int, codes: Tensor, scales: Tensor, axis: int | None, limit: int
+) -> None:
+    name = f"{layer.name}_{'weight' if index == 1 else 'bias'}"
+    arguments: list[object] = [add_constant(layer, codes, f"{name}_codes")]
+    if axis is None:
         dequantize = _OPS.dequantize_per_tensor.default
-        arguments: tuple[object, ...] = (float(weight.scales), 0)
+        arguments += [float(scales), 0]
     else:
         dequantize = _OPS.dequantize_per_channel.default
-        scales = add_constant(layer, weight.scales, f"{name}_scales")
-        zero_points = add_constant(layer, weight.zero_points, f"{name}_zero_points")
-        arguments = (scales, zero_points, weight.axis)
-    layer.update_arg(1, add_call(layer, layer, dequantize, codes, *arguments, *storage))
+        zeros = torch.zeros(len(scales), dtype=torch.int64)
+        arguments += [
+            add_constant(layer, scales, f"{name}_scales"),
+            add_constant(layer, zeros, f"{name}_zero_points"),
+            axis,
+        ]
+    layer.update_arg(
+        index, add_call(layer, layer, dequantize, *arguments, -limit, limit, codes.dtype)
+    )
 
 
 def _with_own_constants(module: GraphModule) -> GraphModule:
@@ -78,7 +97,7 @@ def _with_own_constants(module: GraphModule) -> GraphModule:
             continue
         identity = (value.data_ptr(), value.dtype, value.shape, value.stride())
         if identity not in names:
-            names[identity] = f"{node.name}"
+            names[identity] = node.name
             holder.register_buffer(node.name, value.clone(memory_format=torch.contiguous_format))
         node.target = names[identity]
     return GraphModule(holder, module.graph)

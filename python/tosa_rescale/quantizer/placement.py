@@ -58,7 +58,7 @@ def place(module: GraphModule, left_in_float: set[Node]) -> list[Site]:
 
 
 def _stays_a_float_constant(node: Node) -> bool:
-    """The compiler takes elementwise operands and biases in float. `weights` does the weights."""
+    """The compiler rounds the operands of elementwise ops itself, and `weights` those of layers."""
     user = only_user(node)
     if node.op != "get_attr" or user is None:
         return False

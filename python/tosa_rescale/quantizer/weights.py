@@ -1,5 +1,6 @@
 """Rounds each layer's weights to int8, and corrects its bias for the error that this makes."""
 
+import functools
 import logging
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +23,7 @@ finally:
     logging.disable(_disabled_level)
 
 WEIGHT_LIMIT = 127
-# A dead channel's scale would otherwise be too small for its bias, or zero.
+# A dead channel's scale would otherwise be zero.
 _WIDEST_SCALE_RATIO = 2.0**16
 
 
@@ -32,12 +33,13 @@ class Weight:
 
     codes: Tensor
     scales: Tensor
-    zero_points: Tensor
     axis: int | None
     rounded: Tensor
 
 
-def round_weights(module: GraphModule, observations: Observations) -> dict[Node, Weight]:
+def round_weights(
+    module: GraphModule, observations: Observations, finest_steps: dict[Node, float]
+) -> dict[Node, Weight]:
     """Leaves the rounded values in the graph, in float, and returns each layer's integers."""
     uses: dict[tuple[Any, ...], list[Node]] = {}
     for layer in walk(module):
@@ -48,15 +50,21 @@ def round_weights(module: GraphModule, observations: Observations) -> dict[Node,
     for layers in uses.values():
         values = constant_of(layers[0].args[1])
         assert values is not None
-        weight = _round(values, _scale_axis(layers[0]))
+        floors = [_least_scales(layer, finest_steps[argument_of(layer, 0)]) for layer in layers]
+        weight = _round(values, _scale_axis(layers[0]), functools.reduce(torch.maximum, floors))
         for layer in layers:
             # A weight with several uses is an unrolled recurrence, with few samples for each.
             if len(layers) == 1:
                 _correct_bias(layer, values - weight.rounded, observations)
-            name = argument_of(layer, 1).name
-            layer.update_arg(1, add_constant(layer, weight.rounded, f"{name}_rounded"))
+            layer.update_arg(1, add_constant(layer, weight.rounded, f"{layer.name}_rounded"))
             weights[layer] = weight
     return weights
+
+
+def _least_scales(layer: Node, input_step: float) -> Tensor:
+    """Those at which the bias fills half of int32. Only a channel that is all bias gets so low."""
+    bias = constant_of(argument_of(layer, 2))
+    return torch.zeros(()) if bias is None else bias.abs() / input_step / 2**30
 
 
 def _scale_axis(layer: Node) -> int | None:
@@ -66,7 +74,7 @@ def _scale_axis(layer: Node) -> int | None:
     return 1 if (argument_of(layer, 6) or 1) == 1 else None
 
 
-def _round(values: Tensor, axis: int | None) -> Weight:
+def _round(values: Tensor, axis: int | None, least_scales: Tensor) -> Weight:
     largest = float(values.abs().max()) or 1.0
     observer = PerChannelMinMaxObserver(
         ch_axis=axis or 0,
@@ -77,10 +85,11 @@ def _round(values: Tensor, axis: int | None) -> Weight:
         eps=largest / WEIGHT_LIMIT / _WIDEST_SCALE_RATIO,
     )
     observer(values[None] if axis is None else values)
-    scales, zero_points = observer.calculate_qparams()
+    floor = least_scales.max() if axis is None else least_scales
+    scales = torch.maximum(observer.calculate_qparams()[0], floor)
     steps = scales.view([-1 if index == axis else 1 for index in range(values.dim())])
     codes = (values / steps).round().clamp(-WEIGHT_LIMIT, WEIGHT_LIMIT).contiguous()
-    return Weight(codes.to(torch.int8), scales, zero_points, axis, codes * steps)
+    return Weight(codes.to(torch.int8), scales, axis, codes * steps)
 
 
 def _correct_bias(layer: Node, lost: Tensor, observations: Observations) -> None:

@@ -70,9 +70,12 @@ def test_the_bias_makes_up_for_rounded_weights():
     assert sqnr(layer(samples[0]), quantized(layer, samples, "int16").module()(samples[0])) > 50
 
 
-def test_a_dead_channel_gets_a_usable_scale():
+def test_the_bias_of_a_dead_channel_fits_int32():
     layer = nn.Linear(4, 2).requires_grad_(False)
     layer.weight[1] = 0
-    program = quantized(layer, normal((1, 4)))
-    [scales] = [x for name, x in program.state_dict.items() if name.endswith("scales")]
-    assert scales.min() >= scales.max() / 2**17
+    program = quantized(layer, normal((1, 4)), "int16")
+    [bias] = [x for x in program.state_dict.values() if x.dtype == torch.int32]
+    assert bias[1] != 0
+    assert float(program.module()(torch.ones(1, 4))[0, 1]) == pytest.approx(
+        float(layer.bias[1]), rel=0.01
+    )
