@@ -31,8 +31,8 @@ class Port:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        frozen = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
-        return cls(**{**frozen, "dtype": np.dtype(fields["dtype"])})
+        lists = {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
+        return cls(**fields | lists | {"dtype": np.dtype(fields["dtype"])})
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "dtype": self.dtype.name}

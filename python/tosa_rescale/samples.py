@@ -1,6 +1,5 @@
 """NumPy files of sample inputs and outputs."""
 
-import os
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -36,15 +35,22 @@ class Samples:
         return np.concatenate(results) if len(results) > 1 else results[0]
 
 
-def load_samples(paths: Sequence[StrPath], inputs: Sequence[Input]) -> Samples:
-    """Reads one `.npz` with an array for each input, or one `.npy` for each."""
-    where = ", ".join(map(os.fspath, paths))
+def load_samples(
+    paths: Sequence[StrPath], inputs: Sequence[Input], *, short_batch: bool = False
+) -> Samples:
+    """Reads one `.npz` with an array for each input, or one `.npy` for each.
+
+    `short_batch` lets the last sample have fewer rows than the graph's batch.
+    """
+    where = ", ".join(map(str, paths))
     arrays: list[tuple[str, Array]] = []
     for path in paths:
         arrays += _read_arrays(path, first_position=len(arrays))
     try:
         chosen = _match(arrays, [port.name for port in inputs])
-        columns = [_split(array, port) for array, port in zip(chosen, inputs, strict=True)]
+        columns = [
+            _split(array, port, short_batch) for array, port in zip(chosen, inputs, strict=True)
+        ]
         if len({len(column) for column in columns}) > 1:
             counts = ", ".join(
                 f"{len(c)} of '{p.name}'" for c, p in zip(columns, inputs, strict=True)
@@ -102,7 +108,7 @@ def _match(arrays: list[tuple[str, Array]], names: list[str]) -> list[Array]:
     )
 
 
-def _split(values: Array, port: Input) -> list[Array]:
+def _split(values: Array, port: Input, short_batch: bool) -> list[Array]:
     array = checked_array(values, port.name, np.shape(values))
     shape = port.shape
     if array.shape == shape:
@@ -110,8 +116,8 @@ def _split(values: Array, port: Input) -> list[Array]:
     if array.size and array.shape[1:] == shape:
         return [np.asarray(sample) for sample in array]
     is_batch = array.size and array.ndim == len(shape) and array.shape[1:] == shape[1:]
-    if is_batch and shape[0] and len(array) % shape[0] == 0:
-        return np.split(array, len(array) // shape[0])
+    if is_batch and shape[0] and (short_batch or len(array) % shape[0] == 0):
+        return np.split(array, range(shape[0], len(array), shape[0]))
     raise InputError(
         f"input '{port.name}' must have shape {shape}, or be several such samples stacked or"
         f" concatenated along the first axis, not {array.shape}"

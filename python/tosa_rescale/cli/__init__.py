@@ -3,12 +3,13 @@
 import io
 import logging
 import os
+import re
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
 
-from ..errors import Error
+from ..errors import CompileError, Error
 from ..extras import explain_missing_extra
 from .arguments import parse_arguments
 
@@ -57,7 +58,12 @@ def _message(error: Exception, path: str) -> str:
             f"{path}: error: unexpected {type(error).__name__}: {text}\n"
             f"Set {_TRACEBACK_VARIABLE}=1 to see where."
         )
-    return text if "error: " in text else f"{path}: error: {text}"
+    if "error: " not in text:
+        return f"{path}: error: {text}"
+    text = re.sub("^(?=error: )", lambda _: f"{path}: ", text, flags=re.MULTILINE)
+    if isinstance(error, CompileError) and path not in text:  # Its places are in the model's code.
+        text += f"\n{path}: error: cannot compile the model"
+    return text
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

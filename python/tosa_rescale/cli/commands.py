@@ -45,7 +45,7 @@ def _quantize(arguments: Namespace) -> int:
     aim = {} if arguments.target_sqnr is None else {"target_sqnr": arguments.target_sqnr}
     quantized = quantize(
         program,
-        load_samples(arguments.calibration, inputs).rows,
+        load_samples(arguments.calibration, inputs, short_batch=True).rows,
         arguments.activations,
         target=arguments.target,
         overrides=dict(arguments.override),

@@ -6,7 +6,7 @@ The horizontal axis is the row number in the table below, so no text of the user
 import base64
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 _BLUE, _ORANGE, _GREEN, _RED = "#1f6fb2", "#d9822b", "#2f8f5b", "#c23030"
 
 
-def sqnr_plot(series: dict[str, Sequence[float | None]]) -> str:
+def sqnr_plot(series: Mapping[str, Sequence[float | None]]) -> str:
     axes = _axes("layer", "SQNR (dB), higher is better")
     for (label, values), colour in zip(series.items(), (_ORANGE, _BLUE, _GREEN), strict=False):
         points = [(row, value) for row, value in enumerate(values, 1) if value is not None]

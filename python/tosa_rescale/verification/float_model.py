@@ -1,6 +1,5 @@
 """The float model, and which of its tensors stands for each of the quantized program's."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -11,7 +10,9 @@ from torch.fx import Node
 
 from ..errors import InputError
 from ..ports import Array
-from .layers import module_of
+from ..quantizer.capture import export
+from ..quantizer.samples import Call
+from .layers import origin
 from .program import Program, Rounding, Trace, is_dequantize, is_quantize
 
 _FINGERPRINT_SIZE = 1024
@@ -32,9 +33,8 @@ class FloatModel:
         producers = {tensor: _producer(tensor) for tensor in tensors}
         ours = quantized.run(sample, Rounding.NONE, watch=set(producers.values()))
         try:
-            if not isinstance(model, ExportedProgram):
-                model = torch.export.export(_in_eval_mode(model), (*quantized.arguments(sample),))
-            self._program = Program(model)
+            with torch.no_grad():
+                self._program = Program(export(model, Call((*quantized.arguments(sample),), {})))
             outside_regions = self._program.activations.intersection(self._program.graph.nodes)
             theirs = self._program.run(sample, watch=outside_regions)
         except Exception as error:  # The user's model may raise anything.
@@ -55,11 +55,6 @@ class FloatModel:
         """The values are keyed by the quantized program's nodes."""
         trace = self._program.run(sample, watch=set(self._twins.values()))
         return Trace(trace.outputs, {node: trace.real[twin] for node, twin in self._twins.items()})
-
-
-def _in_eval_mode(model: torch.nn.Module) -> torch.nn.Module:
-    is_training = model.training and not isinstance(model, torch.fx.GraphModule)
-    return copy.deepcopy(model).eval() if is_training else model
 
 
 def _producer(node: Node) -> Node:
@@ -83,9 +78,9 @@ def _twins(quantized: Trace, original: Trace) -> dict[Node, Node]:
 def _grouped(trace: Trace) -> _ByModuleAndShape:
     groups: _ByModuleAndShape = defaultdict(dict)
     for node, value in trace.real.items():
-        modules = {module_of(node)}
+        modules = {origin(node).module}
         if "batch_norm" in str(node.target):  # Once folded, it is in the module before it.
-            modules.add(module_of(node.all_input_nodes[0]))
+            modules.add(origin(node.all_input_nodes[0]).module)
         for module in modules:
             groups[module, value.shape][node] = _fingerprint(value)
     return groups

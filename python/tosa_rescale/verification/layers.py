@@ -1,17 +1,9 @@
 """Names a program's tensors after its modules."""
 
-import re
-
 from torch.fx import Node
 
+from ..frontend.sources import Source, source_of
 from .program import Program, is_dequantize, is_quantize
-
-_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-
-
-def module_of(node: Node) -> str:
-    stack = node.meta.get("nn_module_stack")
-    return str(list(stack.values())[-1][0]) if stack else ""
 
 
 def describe(tensor: Node, program: Program) -> dict[str, str]:
@@ -19,15 +11,17 @@ def describe(tensor: Node, program: Program) -> dict[str, str]:
     ops = _ops_behind(tensor, program)
     weighted = (op for op in ops if not program.activations.issuperset(op.all_input_nodes))
     main = next(weighted, ops[-1])  # A convolution names its layer, not the relu after it.
-    module = "" if main.op == "placeholder" else module_of(main)
-    frames = _FRAME.findall(main.meta.get("stack_trace") or "")
-    own_frames = [f"{file}:{line}" for file, line in frames if "/torch/" not in file]
+    source = origin(main)
     return {
-        "name": f"{module}/{main.name}" if module else main.name,
-        "module": module,
+        "name": source.name,
+        "module": source.module,
         "ops": ", ".join(dict.fromkeys(map(_op_name, ops))),
-        "source": own_frames[-1] if own_frames else "",
+        "source": f"{source.file}:{source.line}" if source.file else "",
     }
+
+
+def origin(node: Node) -> Source:
+    return Source(node.name) if node.op == "placeholder" else source_of(node, Source(""))
 
 
 def _op_name(node: Node) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Interpreter, Node
+from torch.utils._pytree import tree_leaves
 
 from ..ports import Array, Port
 
@@ -43,7 +44,7 @@ class Program:
         self._module = exported.module(check_guards=False)
         self.graph = self._module.graph
         self.outputs: list[Node] = [
-            node for node in self.graph.output_node().args[0] if isinstance(node, Node)
+            x for x in tree_leaves(self.graph.output_node().args) if isinstance(x, Node)
         ]
         self.activations: set[Node] = set()  # Nodes that depend on an input, in subgraphs too.
         for module in self._module.modules():
