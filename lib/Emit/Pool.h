@@ -1,0 +1,29 @@
+// Sums and averages over windows of an NHWC tensor.
+
+#ifndef TOSA_RESCALE_EMIT_POOL_H
+#define TOSA_RESCALE_EMIT_POOL_H
+
+#include "Emit/Arithmetic.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+struct Window {
+  Shape kernel;
+  Shape stride{1, 1};
+  Shape pad{0, 0, 0, 0};
+
+  Shape resultShape(ArrayRef<int64_t> input) const;
+};
+
+/// AVG_POOL2D rounds at its input's scale, so it keeps the promise only where
+/// that is the demand's target. Empty elsewhere.
+std::optional<Real> averagePool(Builder &builder, const Real &x,
+                                const Window &window, const Demand &demand);
+
+/// The exact sums, by a depthwise convolution with weights of 1.
+Real sumWindows(Builder &builder, const Real &x, const Window &window,
+                const Demand &demand);
+
+} // namespace mlir::tosa_rescale::qdq
+
+#endif // TOSA_RESCALE_EMIT_POOL_H

@@ -1,0 +1,126 @@
+// The only code that knows the constraints of TOSA's RESCALE:
+//
+// R1. A zero point is legal only on an 8-bit side, and must fit it.
+// R2. 2 <= shift <= 62.
+// R3. With a 32-bit multiplier, x - zp must fit in `shift` bits. The saturation
+//     of the result does not excuse that.
+// R4. int48 input takes a 16-bit multiplier, and its result must fit int32.
+// R5. Unsigned types meet only signed types of at most 16 bits.
+
+#include "Emit/Builder.h"
+#include "Numerics/Multiplier.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+using namespace tosa;
+
+namespace {
+struct Rescale {
+  SmallVector<Multiplier, 1> multipliers;
+  unsigned bits;
+  double inputZeroPoint = 0;
+  double outputZeroPoint = 0;
+  bool inputUnsigned = false;
+  bool outputUnsigned = false;
+};
+} // namespace
+
+static Value emit(Builder &builder, Value input, const Rescale &rescale) {
+  Shape channels{int64_t(rescale.multipliers.size())};
+  auto constant = [&](auto member, unsigned bits) {
+    Field::Values values;
+    for (const Multiplier &multiplier : rescale.multipliers)
+      values.push_back(multiplier.*member);
+    return builder.constant(Field(channels, values), channels, bits).value;
+  };
+  bool scale32 = bitsOf(input) != 48; // R4
+  return builder.create<RescaleOp>(
+      builder.type(shapeOf(input), rescale.bits), input,
+      constant(&Multiplier::multiplier, scale32 ? 32 : 16),
+      constant(&Multiplier::shift, 8),
+      builder.scalar(rescale.inputZeroPoint, bitsOf(input)),
+      builder.scalar(rescale.outputZeroPoint, rescale.bits), scale32,
+      RoundingMode::SINGLE_ROUND, channels[0] > 1, rescale.inputUnsigned,
+      rescale.outputUnsigned);
+}
+
+/// Ethos-U55 rescales int32 by a multiplication for each run of equal shifts.
+static void shareShift(MutableArrayRef<Multiplier> multipliers) {
+  constexpr int kSpareBits = 8;
+  int shift = llvm::min_element(multipliers, [](Multiplier a, Multiplier b) {
+                return a.shift < b.shift;
+              })->shift;
+  for (Multiplier &m : multipliers)
+    if (m.shift - shift <= kSpareBits)
+      m = {std::llround(std::ldexp(m.gain(), shift)), shift};
+}
+
+static bool isLegalZeroPoint(unsigned bits, double zeroPoint) { // R1
+  return zeroPoint == 0 ||
+         (bits == 8 && Interval::ofBits(8).contains(zeroPoint));
+}
+
+Codes Builder::centre(Codes a, double zeroPoint) {
+  if (a.bits() == 1)
+    a.value = create<CastOp>(type(a.shape(), 32), a.value);
+  if (a.bits() < 32 && isLegalZeroPoint(a.bits(), zeroPoint))
+    return rescale(a, zeroPoint, 1, 32);
+  return zeroPoint == 0 ? a : subtract(a, zeroPoint);
+}
+
+Codes Builder::rescale(Codes a, double zeroPoint, const Field &wanted,
+                       unsigned bits, double outputZeroPoint) {
+  if (!isLegalZeroPoint(a.bits(), zeroPoint) || a.bits() == 1)
+    a = centre(a, std::exchange(zeroPoint, 0));
+  if (a.bits() == bits && wanted == Field(1) && zeroPoint == outputZeroPoint)
+    return a;
+
+  // R2: from this gain on, every input but zero saturates.
+  Field gain = wanted.clampedTo({0, bits < 32 ? pow2(bits) : INT32_MAX});
+  Rescale rescale{{}, bits, zeroPoint, outputZeroPoint};
+  for (double each : gain.values())
+    rescale.multipliers.push_back(
+        Multiplier::nearest(each, a.bits() == 48 ? 16 : 32));
+  if (!target.hasWideRescale && a.value.getDefiningOp<RescaleOp>())
+    shareShift(rescale.multipliers);
+
+  Interval input = a.range - zeroPoint;
+  bool legal =
+      a.bits() == 48 || llvm::all_of(rescale.multipliers, [&](Multiplier m) {
+        return m.shift >= Multiplier::kMinShift &&
+               m.legalInputs().contains(input); // R3
+      });
+  if (bits == 32 && (!legal || (a.bits() == 32 && !target.hasWideRescale))) {
+    Multiplier m = rescale.multipliers.front();
+    return multiply(centre(a, zeroPoint), double(m.multiplier), m.shift);
+  }
+  if (!legal) {
+    // Inputs beyond these limits saturate anyway.
+    Field limit = gain.map([&](double each) {
+      return std::min(std::ceil(pow2(bits) / each), double(INT32_MAX));
+    });
+    a = limit.isUniform() ? clamp(a, Interval::symmetric(limit.scalar()))
+                          : minimum(maximum(a, 0 - limit), limit);
+    input = a.range;
+  }
+
+  Interval range = rescale.multipliers.front().apply(input);
+  for (Multiplier m : rescale.multipliers)
+    range = range.hull(m.apply(input));
+  return {emit(*this, a.value, rescale),
+          (range + outputZeroPoint).clampedTo(Interval::ofBits(bits))};
+}
+
+Value Builder::flipSign(Value codes, bool fromUnsigned) {
+  if (auto inner = codes.getDefiningOp<RescaleOp>())
+    if (inner.getInputUnsigned() && !fromUnsigned)
+      return inner.getInput();
+  // R5, and the one zero point that R1 allows on uint16.
+  Rescale rescale{{Multiplier::nearest(1, 32)}, bitsOf(codes)};
+  (fromUnsigned ? rescale.inputUnsigned : rescale.outputUnsigned) = true;
+  (fromUnsigned ? rescale.inputZeroPoint : rescale.outputZeroPoint) =
+      pow2(rescale.bits - 1);
+  return emit(*this, codes, rescale);
+}
+
+} // namespace mlir::tosa_rescale::qdq

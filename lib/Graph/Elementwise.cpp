@@ -1,0 +1,151 @@
+#include "Graph/Elementwise.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+using namespace tosa;
+using Unary = double (*)(double);
+using Binary = double (*)(double, double);
+
+static Unary unaryFunction(Operation *op) {
+  return TypeSwitch<Operation *, Unary>(op)
+      .Case([](AbsOp) -> Unary { return std::abs; })
+      .Case([](CeilOp) -> Unary { return std::ceil; })
+      .Case([](CosOp) -> Unary { return std::cos; })
+      .Case([](ErfOp) -> Unary { return std::erf; })
+      .Case([](ExpOp) -> Unary { return std::exp; })
+      .Case([](FloorOp) -> Unary { return std::floor; })
+      .Case([](LogOp) -> Unary { return std::log; })
+      .Case([](SinOp) -> Unary { return std::sin; })
+      .Case([](TanhOp) -> Unary { return std::tanh; })
+      .Case([](LogicalNotOp) { return +[](double x) { return 1 - x; }; })
+      .Case([](NegateOp) { return +[](double x) { return -x; }; })
+      .Case([](ReciprocalOp) { return +[](double x) { return 1 / x; }; })
+      .Case([](RsqrtOp) { return +[](double x) { return 1 / std::sqrt(x); }; })
+      .Case([](SigmoidOp) {
+        return +[](double x) { return 1 / (1 + std::exp(-x)); };
+      })
+      .Default(Unary());
+}
+
+template <typename Functor>
+static double call(double a, double b) {
+  return Functor()(a, b);
+}
+
+static Binary binaryFunction(Operation *op) {
+  return TypeSwitch<Operation *, Binary>(op)
+      .Case([](AddOp) { return call<std::plus<>>; })
+      .Case([](SubOp) { return call<std::minus<>>; })
+      .Case([](MulOp) { return call<std::multiplies<>>; })
+      .Case([](MaximumOp) -> Binary { return std::fmax; })
+      .Case([](MinimumOp) -> Binary { return std::fmin; })
+      .Case([](PowOp) -> Binary { return std::pow; })
+      .Case([](EqualOp) { return call<std::equal_to<>>; })
+      .Case([](GreaterOp) { return call<std::greater<>>; })
+      .Case([](GreaterEqualOp) { return call<std::greater_equal<>>; })
+      .Case([](LogicalAndOp) { return call<std::logical_and<>>; })
+      .Case([](LogicalOrOp) { return call<std::logical_or<>>; })
+      .Case([](LogicalXorOp) { return call<std::not_equal_to<>>; })
+      .Default(Binary());
+}
+
+OperandRange elementwiseOperands(Operation *op) {
+  unsigned count = 0;
+  if (isa<DequantizeOp, QuantizeOp, ClampOp, CastOp, IdentityOp>(op) ||
+      unaryFunction(op))
+    count = 1;
+  else if (binaryFunction(op))
+    count = 2;
+  else if (isa<SelectOp>(op))
+    count = 3;
+  OperandRange operands = op->getOperands().take_front(count);
+  auto isRanked = [](Value v) { return isa<RankedTensorType>(v.getType()); };
+  if (!count || !isRanked(op->getResult(0)) ||
+      !llvm::all_of(operands, isRanked))
+    return operands.take_front(0);
+  // Integer arithmetic wraps, and has other rules.
+  bool real = isFloat(operands.back()) || isFloat(op->getResult(0)) ||
+              elementOf(operands.back()).isInteger(1);
+  return operands.take_front(real ? count : 0);
+}
+
+bool isArithmetic(Operation *op) {
+  if (isa<CastOp>(op))
+    return isFloat(op->getResult(0));
+  return isa<DequantizeOp, QuantizeOp, IdentityOp, AddOp, SubOp, MulOp,
+             NegateOp, AbsOp, ClampOp, MaximumOp, MinimumOp, SelectOp, EqualOp,
+             GreaterOp, GreaterEqualOp>(op);
+}
+
+Interval limitsOf(ClampOp op) {
+  return {cast<FloatAttr>(op.getMinVal()).getValueAsDouble(),
+          cast<FloatAttr>(op.getMaxVal()).getValueAsDouble()};
+}
+
+Field evaluateElementwise(Operation *op, ArrayRef<Field> operands) {
+  const Field &x = operands.front();
+  Value result = op->getResult(0);
+  if (Unary function = unaryFunction(op))
+    return x.map(function);
+  if (Binary function = binaryFunction(op))
+    return x.combine(operands[1], function);
+  if (auto clamp = dyn_cast<ClampOp>(op))
+    return x.clampedTo(limitsOf(clamp));
+  if (isa<SelectOp>(op)) {
+    auto ifSet = [](double set, double value) { return set ? value : 0; };
+    return x.combine(operands[1], ifSet) + (1 - x).combine(operands[2], ifSet);
+  }
+  if (isa<QuantizeOp>(op)) {
+    Quantization quantization = *Quantization::of(result);
+    return quantization.dequantize(quantization.quantize(x));
+  }
+  if (isFloat(result))
+    return x;
+  if (bitsOf(result) == 1)
+    return x.map([](double value) { return value != 0; });
+  return x.rounded().clampedTo(Interval::ofBits(bitsOf(result)));
+}
+
+static Interval boundPower(Interval base, Interval exponent) {
+  bool whole = exponent.width() == 0 && exponent.lo == std::floor(exponent.lo);
+  bool odd = whole && std::fmod(exponent.lo, 2) != 0;
+  if (odd && exponent.lo < 0 && base.contains(0))
+    return {};
+  if (!odd)
+    base = whole || exponent.width() > 0 ? base.abs()
+                                         : base.clampedTo({0, kInfinity});
+  auto [lo, hi] = std::minmax(
+      {std::pow(base.lo, exponent.lo), std::pow(base.lo, exponent.hi),
+       std::pow(base.hi, exponent.lo), std::pow(base.hi, exponent.hi)});
+  return {exponent.width() > 0 ? -hi : lo, hi};
+}
+
+Interval boundElementwise(Operation *op, ArrayRef<Interval> operands) {
+  Interval x = operands.front(), y = operands.back();
+  if (elementOf(op->getResult(0)).isInteger(1))
+    return {0, 1};
+  auto monotone = [&](Interval domain) {
+    auto at = [&](double point) {
+      return evaluateElementwise(op, Field(point)).range();
+    };
+    return at(domain.lo).hull(at(domain.hi));
+  };
+  return TypeSwitch<Operation *, Interval>(op)
+      .Case([&](AddOp) { return x + y; })
+      .Case([&](SubOp) { return x - y; })
+      .Case([&](MulOp mul) {
+        return mul.getInput1() == mul.getInput2() ? x.abs() * x.abs() : x * y;
+      })
+      .Case([&](MaximumOp) { return maximum(x, y); })
+      .Case([&](MinimumOp) { return minimum(x, y); })
+      .Case([&](AbsOp) { return x.abs(); })
+      .Case([&](SelectOp) { return operands[1].hull(y); })
+      .Case([&](PowOp) { return boundPower(x, y); })
+      .Case([&](ReciprocalOp) { return boundPower(x, Interval::point(-1)); })
+      .Case<SinOp, CosOp>([](auto) { return Interval::symmetric(1); })
+      .Case<LogOp, RsqrtOp>(
+          [&](auto) { return monotone(x.clampedTo({0, kInfinity})); })
+      .Default([&](Operation *) { return monotone(x); });
+}
+
+} // namespace mlir::tosa_rescale::qdq

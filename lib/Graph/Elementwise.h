@@ -1,0 +1,27 @@
+// What TOSA's elementwise float and boolean ops mean over the reals.
+
+#ifndef TOSA_RESCALE_GRAPH_ELEMENTWISE_H
+#define TOSA_RESCALE_GRAPH_ELEMENTWISE_H
+
+#include "Graph/Quantization.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+/// The tensors that an elementwise op computes on, without its shift or zero
+/// points. Empty for any other op. The quantization casts count as elementwise.
+OperandRange elementwiseOperands(Operation *op);
+
+/// Whether integer ops compute this elementwise op without a table.
+bool isArithmetic(Operation *op);
+
+/// The op's result. A boolean is 0 or 1; a quantized value is its real value.
+Field evaluateElementwise(Operation *op, ArrayRef<Field> operands);
+
+/// Bounds on the op's result.
+Interval boundElementwise(Operation *op, ArrayRef<Interval> operands);
+
+Interval limitsOf(tosa::ClampOp op);
+
+} // namespace mlir::tosa_rescale::qdq
+
+#endif // TOSA_RESCALE_GRAPH_ELEMENTWISE_H

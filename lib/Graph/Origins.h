@@ -1,0 +1,37 @@
+// Where a float value's elements come from, through ops that only pick them.
+
+#ifndef TOSA_RESCALE_GRAPH_ORIGINS_H
+#define TOSA_RESCALE_GRAPH_ORIGINS_H
+
+#include "Graph/Facts.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+struct Origins {
+  /// The quantized tensors that are dequantized.
+  SmallVector<Value> quantized;
+  SmallVector<Field> constants;
+  /// The joins on the way.
+  SmallVector<const Join *> joins;
+  /// Some elements are results of arithmetic.
+  bool computed = false;
+  /// Some elements are a float argument's.
+  bool fromArgument = false;
+
+  /// The one quantization, per tensor, that holds every element exactly.
+  std::optional<Quantization> common() const;
+};
+
+class OriginFinder {
+public:
+  explicit OriginFinder(Facts &facts);
+  Origins of(Value value) const;
+
+private:
+  Facts &facts;
+  DenseMap<Value, const Join *> joinOfReceiver;
+};
+
+} // namespace mlir::tosa_rescale::qdq
+
+#endif // TOSA_RESCALE_GRAPH_ORIGINS_H

@@ -1,0 +1,32 @@
+// Bounds on the real value of each float tensor, for any input.
+
+#ifndef TOSA_RESCALE_GRAPH_RANGES_H
+#define TOSA_RESCALE_GRAPH_RANGES_H
+
+#include "Graph/Constants.h"
+#include "Graph/Joins.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+class Ranges {
+public:
+  Ranges(Operation *root, ArrayRef<Join> joins, Constants &constants);
+
+  /// Unbounded for a value that depends on a float input.
+  Interval of(Value value);
+
+private:
+  std::optional<Interval> find(Value value);
+  std::optional<Interval> compute(Operation *op);
+
+  Constants &constants;
+  /// A missing value has not been reached yet: it waits for a back edge.
+  DenseMap<Value, Interval> ranges;
+};
+
+/// How many products a convolution or matmul adds up for one result.
+double productsPerResult(Operation *op);
+
+} // namespace mlir::tosa_rescale::qdq
+
+#endif // TOSA_RESCALE_GRAPH_RANGES_H

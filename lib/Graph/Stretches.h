@@ -1,0 +1,67 @@
+// Stretches: elementwise ops that depend on one tensor, their root, and on
+// scalars. A stretch can be evaluated for every code of its root, so a table
+// can stand for any of them.
+
+#ifndef TOSA_RESCALE_GRAPH_STRETCHES_H
+#define TOSA_RESCALE_GRAPH_STRETCHES_H
+
+#include "Graph/Constants.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+/// The stretch that ends at a value.
+struct Stretch {
+  Value root;
+  /// The ops that compute, the casts aside.
+  int length = 0;
+  /// Since the last quantize there is an op that only a table computes.
+  bool needsTable = false;
+  /// More than a positive gain and clamps, which one rescale does.
+  bool beyondRescale = false;
+  /// More than gains and sums.
+  bool nonlinear = false;
+  bool hasInnerQuantize = false;
+};
+
+class Stretches {
+public:
+  Stretches(Operation *root, Constants &constants, bool preferTables);
+
+  /// A value in no stretch is the root of an empty one.
+  Stretch endingAt(Value value) const {
+    return stretches.lookup_or(value, Stretch{value});
+  }
+  /// The quantized tensor whose codes `value` only moves and dequantizes.
+  Value sourceOf(Value value) const { return sources.lookup(value); }
+  /// The width of those codes, if they have one scale. Otherwise 32.
+  unsigned bitsOfRoot(Value root) const;
+
+  /// Whether the value is computed from its root by a table.
+  bool isTabulated(Value value) const;
+  /// Whether only the quantize's own stretch reads its result.
+  bool isInner(QuantizeOp op) const;
+
+  /// The value for each of the root's `inputs`, which never vary for one root.
+  Field evaluate(Value value, const Field &inputs);
+  /// Bounds on the value while the root stays in `input`.
+  Interval bound(Value value, Interval input);
+
+private:
+  std::optional<Stretch> extend(Operation *op);
+  bool continuesInto(Value value, Operation *user) const;
+  template <typename T>
+  T interpret(Value value, DenseMap<Value, T> &known,
+              function_ref<T(double)> ofScalar,
+              function_ref<T(Operation *, ArrayRef<T>)> apply);
+
+  Constants &constants;
+  bool preferTables;
+  DenseMap<Value, Stretch> stretches;
+  DenseMap<Value, Value> sources;
+  /// Results of 8-bit roots, so that a long stretch is evaluated only once.
+  DenseMap<Value, Field> evaluated;
+};
+
+} // namespace mlir::tosa_rescale::qdq
+
+#endif // TOSA_RESCALE_GRAPH_STRETCHES_H

@@ -1,0 +1,140 @@
+#include "Rules/Carriers.h"
+
+#include "Graph/Origins.h"
+#include "llvm/ADT/EquivalenceClasses.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+/// Returns the casts.
+static SmallVector<Operation *> carry(const Join &join,
+                                      const Quantization &quantization) {
+  SmallVector<Operation *> casts;
+  OpBuilder builder(join.owner);
+  Location location = join.owner->getLoc();
+  Type element = quantization.type(elementOf(join.receivers.front()));
+  Type integer = builder.getIntegerType(quantization.bits);
+  for (OpOperand *sender : join.senders) {
+    builder.setInsertionPoint(sender->getOwner());
+    RankedTensorType type = typeOf(sender->get());
+    auto quantize = QuantizeOp::create(builder, location, type.clone(element),
+                                       sender->get());
+    sender->set(StorageCastOp::create(builder, location, type.clone(integer),
+                                      quantize));
+    casts.push_back(quantize);
+  }
+  for (Value receiver : join.receivers) {
+    builder.setInsertionPointAfterValue(receiver);
+    RankedTensorType type = typeOf(receiver);
+    receiver.setType(type.clone(integer));
+    auto stored =
+        StorageCastOp::create(builder, location, type.clone(element), receiver);
+    auto dequantize = DequantizeOp::create(builder, location, type, stored);
+    receiver.replaceAllUsesExcept(dequantize, stored);
+    casts.push_back(dequantize);
+  }
+  return casts;
+}
+
+/// The values that depend on a float argument with no quantize between.
+static DenseSet<Value> findUnquantized(Operation *root, ArrayRef<Join> joins) {
+  DenseMap<OpOperand *, const Join *> joinOfSender;
+  for (const Join &join : joins)
+    for (OpOperand *sender : join.senders)
+      joinOfSender[sender] = &join;
+  SetVector<Value> reached;
+  auto reach = [&](ValueRange values) {
+    reached.insert_range(llvm::make_filter_range(values, isFloat));
+  };
+  reach(root->getRegion(0).getArguments());
+  for (size_t i = 0; i < reached.size(); ++i)
+    for (OpOperand &use : reached[i].getUses()) {
+      const Join *join = joinOfSender.lookup(&use);
+      reach(join ? ValueRange(join->receivers) : use.getOwner()->getResults());
+    }
+  return {reached.begin(), reached.end()};
+}
+
+namespace {
+/// The joins that share an int32 carrier, so that a value which only passes
+/// through them is rounded once.
+struct Group {
+  Interval reach = Interval::point(0);
+  double tolerance = kInfinity;
+  bool computed = false;
+  bool inLoop = false;
+  Carrier *carrier = nullptr;
+
+  Quantization quantization() const {
+    double step = std::max(reach.magnitude(), 1e-30) / pow2(29);
+    return {step, 0, Interval::symmetric(pow2(29) + 2), 32};
+  }
+};
+} // namespace
+
+LogicalResult Carriers::insert(Operation *root) {
+  bool anyQuantized =
+      root->walk([](DequantizeOp) { return WalkResult::interrupt(); })
+          .wasInterrupted();
+  if (!anyQuantized || findJoins(root).empty())
+    return success();
+  Facts facts(root);
+  OriginFinder finder(facts);
+  DenseSet<Value> unquantized = findUnquantized(root, facts.joins);
+
+  llvm::MapVector<const Join *, std::optional<Quantization>> chosen;
+  DenseMap<const Join *, Group> needs;
+  llvm::EquivalenceClasses<const Join *> sharing;
+  for (const Join &join : facts.joins) {
+    Value value = join.receivers.front();
+    if (!isFloat(value) || !isa<RankedTensorType>(value.getType()) ||
+        unquantized.contains(value))
+      continue;
+    Origins origins = finder.of(value);
+    const Demand *demand = facts.demands.find(&join);
+    std::optional<Quantization> &narrow = chosen[&join] = origins.common();
+    if (!narrow)
+      narrow = demand ? demand->target : Quantization::symmetric(1, 8);
+    if (narrow)
+      continue;
+
+    Interval reach = facts.ranges.of(value).clampedTo(demand->window);
+    if (std::isinf(reach.magnitude()))
+      return emitError(join.owner->getLoc())
+             << "value " << join.senders.back()->getOperandNumber() << " of '"
+             << join.owner->getName()
+             << "' has no bound, so no integer can carry it; quantize or clamp "
+                "it inside the region";
+    needs[&join] = {reach, demand->tolerance, origins.computed,
+                    join.isInLoop()};
+    for (const Join *other : origins.joins)
+      sharing.unionSets(&join, other);
+  }
+
+  DenseMap<const Join *, Group> groups;
+  for (auto &[join, need] : needs) {
+    Group &group = groups[sharing.getLeaderValue(join)];
+    group = {group.reach.hull(need.reach),
+             std::min(group.tolerance, need.tolerance),
+             group.computed || need.computed, group.inLoop || need.inLoop};
+  }
+  for (auto &[join, narrow] : chosen) {
+    if (narrow) {
+      carry(*join, *narrow);
+      continue;
+    }
+    Group &group = groups[sharing.getLeaderValue(join)];
+    Quantization quantization = group.quantization();
+    if (!group.carrier) {
+      group.carrier = &wide.emplace_back(Carrier{group.inLoop});
+      // What a loop's later trips may bring.
+      if (group.inLoop)
+        group.carrier->error = std::max(4 * quantization.scale.scalar(),
+                                        group.computed * group.tolerance / 2);
+    }
+    for (Operation *cast : carry(*join, quantization))
+      ofCast[cast] = group.carrier;
+  }
+  return success();
+}
+
+} // namespace mlir::tosa_rescale::qdq

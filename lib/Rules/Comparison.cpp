@@ -1,0 +1,150 @@
+// equal, greater and greater_equal, as the sign of a difference.
+
+#include "Numerics/Multiplier.h"
+#include "Rules/Lowering.h"
+
+namespace mlir::tosa_rescale::qdq {
+namespace {
+
+/// Operands that differ by less than this share may compare either way.
+constexpr double kIndifference = 1.0 / (1 << 21);
+
+/// Compares codes with thresholds. A difference within `slack` counts as none.
+template <typename Op>
+Value compareWithConstant(Builder &builder, const Real &difference,
+                          double slack) {
+  Term term = difference.term();
+  double scale = difference.scale();
+  Codes codes = builder.centre(term.codes, term.zeroPoint);
+  Field threshold = (difference.offset / -scale).map([&](double t) {
+    double near = slack / std::abs(scale) + std::abs(t) * pow2(-40);
+    if (std::abs(t - std::nearbyint(t)) <= near)
+      return std::nearbyint(t);
+    if (std::is_same_v<Op, tosa::EqualOp>)
+      return kInfinity;
+    bool down = std::is_same_v<Op, tosa::GreaterOp> == (scale > 0);
+    return down ? std::floor(t) : std::ceil(t);
+  });
+  threshold = threshold.clampedTo(codes.range + Interval::symmetric(1));
+  Shape ones(codes.shape().size(), 1);
+  Codes limit =
+      builder.constant(threshold, broadcastShape(threshold.shape(), ones), 32);
+  return scale > 0 ? builder.compare<Op>(codes, limit)
+                   : builder.compare<Op>(limit, codes);
+}
+
+/// Integer gains p and q such that a * p and b * q compare as a and b do.
+///
+/// a * ratio - b changes sign only where the ratio passes a fraction b / a, so
+/// any ratio between the same two such fractions will do.
+std::optional<Ratio> orderPreservingGains(const Term &a, const Term &b) {
+  double ratio = a.scale.scalar() / b.scale.scalar();
+  auto [below, above] = bracket(ratio, std::max(b.magnitude(), 1.0),
+                                std::max(a.magnitude(), 1.0));
+  auto distance = [&](Ratio r) { return std::abs(r.value() / ratio - 1); };
+  auto fits = [&](Ratio r) {
+    return (a.centred() * r.numerator).fits(32) &&
+           (b.centred() * r.denominator).fits(32);
+  };
+  Ratio nearest = distance(below) < distance(above) ? below : above;
+  Ratio between{below.numerator + above.numerator,
+                below.denominator + above.denominator};
+  if (distance(nearest) > pow2(-40) && fits(between))
+    return between;
+  if (distance(nearest) < kIndifference / 2 && fits(nearest))
+    return nearest;
+  return std::nullopt;
+}
+
+template <typename Op>
+Value compareWithZero(Builder &builder, Real difference, double slack) {
+  Field offset = std::exchange(difference.offset, 0);
+  Term first = difference.term();
+  difference = tidy(difference, {});
+  difference.offset = offset;
+  if (difference.terms.empty())
+    difference.terms.push_back({builder.multiply(first.codes, 0.0)});
+
+  bool uniform = llvm::all_of(difference.terms, [](const Term &term) {
+    return term.scale.isUniform() && term.magnitude() < INT32_MAX;
+  });
+  if (uniform && difference.terms.size() == 1)
+    return compareWithConstant<Op>(builder, difference, slack);
+
+  if (uniform && difference.terms.size() == 2 && offset == Field(0) &&
+      slack == 0) {
+    Term a = difference.terms[0], b = difference.terms[1];
+    if (a.scale.scalar() < 0)
+      std::swap(a, b);
+    b.scale = 0 - b.scale;
+    if (a.scale.scalar() > 0 && b.scale.scalar() > 0)
+      if (std::optional<Ratio> gains = orderPreservingGains(a, b)) {
+        Codes x = builder.rescale(a.codes, a.zeroPoint, gains->numerator, 32);
+        return builder.compare<Op>(
+            x, builder.rescale(b.codes, b.zeroPoint, gains->denominator, 32));
+      }
+  }
+
+  // Only the sign matters, so the window around zero can be very narrow.
+  double finest = kInfinity;
+  for (const Term &term : difference.terms)
+    for (double scale : term.scale.values())
+      if (scale != 0)
+        finest = std::min(finest, std::abs(scale));
+  double tolerance = std::max(finest * kIndifference / 4, slack);
+  difference.error = 0;
+  Real sign = collapse(builder, difference,
+                       {Interval::symmetric(4 * tolerance), tolerance});
+  return compareWithConstant<Op>(builder, sign, slack + sign.error);
+}
+
+/// Op is how `a - b` compares with 0.
+template <typename Op>
+FailureOr<Value> compare(Lowering &lowering, Operation *op, const Real &a,
+                         const Real &b) {
+  Real difference = a - b;
+  if (difference.error > kIndifference * a.range().hull(b.range()).magnitude())
+    return lowering.refuse(op, "cannot be exact, because an operand is only "
+                               "approximated; quantize the operands");
+  Value result =
+      compareWithZero<Op>(lowering.builder, difference, difference.error);
+  return lowering.builder
+      .broadcast(Codes::unknown(result), shapeOf(op->getResult(0)))
+      .value;
+}
+
+template <typename Op>
+struct Compare : Rule<Op> {
+  using Rule<Op>::Rule;
+  LogicalResult lower(Op op) const override {
+    Lowering &lowering = this->lowering;
+    FailureOr<Value> result =
+        compare<Op>(lowering, op, lowering.real(op.getInput1()),
+                    lowering.real(op.getInput2()));
+    return failed(result) ? failure() : lowering.replace(op, *result);
+  }
+};
+
+struct CastToBoolean : Rule<tosa::CastOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::CastOp op) const override {
+    if (!elementOf(op).isInteger(1))
+      return failure();
+    FailureOr<Value> isZero =
+        compare<tosa::EqualOp>(lowering, op, lowering.real(op.getInput()), {});
+    if (failed(isZero))
+      return failure();
+    return lowering.replace(
+        op, builder.create<tosa::LogicalNotOp>(op.getType(), *isZero));
+  }
+};
+
+} // namespace
+
+void populateComparisonRules(RewritePatternSet &patterns, Lowering &lowering) {
+  patterns.add<Compare<tosa::EqualOp>, Compare<tosa::GreaterOp>,
+               Compare<tosa::GreaterEqualOp>, CastToBoolean>(
+      patterns.getContext(), lowering);
+}
+
+} // namespace mlir::tosa_rescale::qdq

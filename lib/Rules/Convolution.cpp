@@ -1,0 +1,187 @@
+// Convolutions and matmuls. The result has the scale s_in * s_w, by channel.
+
+#include "Emit/Contraction.h"
+#include "Graph/Composites.h"
+#include "Rules/Lowering.h"
+
+namespace mlir::tosa_rescale::qdq {
+namespace {
+
+constexpr const char *kFloatWeights =
+    "has a quantized input, but weights that are never quantized";
+
+/// Takes the second operand from a value that is not a constant.
+void setVaryingWeights(Builder &builder, Contraction &contraction,
+                       const Real &weights) {
+  contraction.weightError = weights.error;
+  contraction.narrowWeights =
+      weights.codes().bits() == 8 || weights.term().centred().fits(8);
+  contraction.weights = [&builder, weights,
+                         count = contraction.count](unsigned bits) {
+    return varyingWeights(builder, weights.term(), count, bits);
+  };
+}
+
+void setConstantWeights(Builder &builder, Contraction &contraction,
+                        const QuantizedConstant &weights, bool channelsFirst) {
+  SmallVector<Weights> parts =
+      constantWeights(builder, weights, contraction.resultShape.back(),
+                      channelsFirst, contraction.resultShape.size());
+  contraction.weights = [parts](unsigned) { return parts; };
+}
+
+template <typename Op>
+struct Convolve : Rule<Op> {
+  using Rule<Op>::Rule;
+  LogicalResult lower(Op op) const override {
+    Lowering &lowering = this->lowering;
+    Builder &builder = this->builder;
+    Contraction contraction{
+        .resultShape = Shape(shapeOf(op)),
+        .weightBits = 8,
+        .count = productsPerResult(op),
+        .create = [&](const Term &input, const Term &weights, Value bias,
+                      RankedTensorType result) {
+          Value sum = builder.recreate(
+              op,
+              {input.codes.value, weights.codes.value, bias,
+               builder.scalar(input.zeroPoint, input.codes.bits()),
+               builder.scalar(weights.zeroPoint, 8)},
+              result);
+          sum.getDefiningOp<Op>().setAccType(result.getElementType());
+          return sum;
+        }};
+    if (auto weights = this->constants.quantized(op.getWeight()))
+      setConstantWeights(builder, contraction, *weights,
+                         !std::is_same_v<Op, tosa::DepthwiseConv2DOp>);
+    else if (this->constants.contains(op.getWeight()))
+      return lowering.decline(op, kFloatWeights);
+    else
+      setVaryingWeights(builder, contraction, lowering.simple(op.getWeight()));
+
+    Shape from(shapeOf(op.getBias())), to(shapeOf(op).size(), 1);
+    to.back() = from[0];
+    Real input = lowering.simple(op.getInput());
+    Demand demand = lowering.demand(op);
+    if (this->constants.contains(op.getBias())) {
+      Field bias = lowering.real(op.getBias()).offset.reshaped(from, to);
+      return lowering.bind(op,
+                           contract(builder, contraction, input, bias, demand));
+    }
+    Real bias = lowering.simple(op.getBias());
+    Real sum = contract(builder, contraction, input, 0,
+                        demand.within(demand.tolerance / 3));
+    return lowering.bind(op,
+                         sum + bias.with(builder.reshape(bias.codes(), to)));
+  }
+};
+
+/// A matmul by constant weights is a 1x1 convolution, which takes a bias and
+/// per-channel scales, and which an NPU runs from compressed weights.
+template <typename Op>
+struct FullyConnected : Rule<Op> {
+  using Rule<Op>::Rule;
+  LogicalResult lower(Op op) const override {
+    Lowering &lowering = this->lowering;
+    Builder &builder = this->builder;
+    std::optional<Linear> linear = matchLinear(op, this->constants);
+    if (!linear)
+      return failure();
+    auto weights = this->constants.quantized(linear->weights);
+    if (!weights)
+      return lowering.decline(op, kFloatWeights);
+
+    ArrayRef<int64_t> product = shapeOf(linear->matmul);
+    int64_t depth = shapeOf(linear->weights)[1], channels = product[2];
+    Shape image = imageOfRows(product[0] * product[1]);
+    Contraction contraction{
+        .resultShape = {1, image[0], image[1], channels},
+        .weightBits = 8,
+        .count = double(depth),
+        .create = [&](const Term &input, const Term &weights, Value bias,
+                      RankedTensorType result) {
+          return builder.create<tosa::Conv2DOp>(
+              result, input.codes.value, weights.codes.value, bias,
+              builder.scalar(input.zeroPoint, input.codes.bits()),
+              builder.scalar(weights.zeroPoint, 8), Shape{0, 0, 0, 0},
+              Shape{1, 1}, Shape{1, 1}, result.getElementType());
+        }};
+    setConstantWeights(
+        builder, contraction,
+        weights->transposed({0, 2, 1}).reshaped({channels, 1, 1, depth}), true);
+
+    Field bias;
+    if (linear->bias)
+      bias = lowering.real(linear->bias)
+                 .offset.reshaped(shapeOf(op), contraction.resultShape);
+    Real input = lowering.simple(linear->matmul.getA());
+    input = input.with(
+        builder.reshape(input.codes(), {1, image[0], image[1], depth}));
+    Demand demand = lowering.demand(op);
+    Real result = contract(builder, contraction, input, bias, demand);
+    // The rescale goes directly after the convolution.
+    result = demand.target ? requantize(builder, result, *demand.target)
+                           : collapse(builder, result, demand);
+    return lowering.bind(
+        op, result.with(builder.reshape(result.codes(), shapeOf(op))));
+  }
+};
+
+struct MatMul : Rule<tosa::MatMulOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::MatMulOp op) const override {
+    Real a = lowering.simple(op.getA());
+    Real b = narrowed(builder, lowering.simple(op.getB()));
+    Demand demand = lowering.demand(op);
+    int64_t depth = productsPerResult(op);
+    if (depth <= kMaxProducts)
+      return lowering.bind(op, product(op, a, b, demand));
+
+    Demand each = demand.within(demand.tolerance * kMaxProducts / depth / 4);
+    Real sum;
+    for (int64_t first = 0; first < depth; first += kMaxProducts) {
+      auto part = [&](const Real &x, int axis) {
+        Shape start(3, 0), size(x.codes().shape());
+        start[axis] = first;
+        size[axis] = std::min(kMaxProducts, depth - first);
+        return x.with(builder.slice(x.codes(), start, size));
+      };
+      sum = sum + product(op, part(a, 2), part(b, 1), each);
+    }
+    return lowering.bind(op, sum);
+  }
+
+  /// So many products of bytes fit int32.
+  static constexpr int64_t kMaxProducts = 1 << 15;
+
+  Real product(tosa::MatMulOp op, Real a, const Real &b,
+               const Demand &demand) const {
+    Contraction contraction{.resultShape = Shape(shapeOf(op)),
+                            .weightBits = 0,
+                            .count = double(a.codes().shape()[2]),
+                            .create = [&](const Term &a, const Term &b, Value,
+                                          RankedTensorType result) {
+                              return builder.create<tosa::MatMulOp>(
+                                  result, a.codes.value, b.codes.value,
+                                  builder.scalar(a.zeroPoint, a.codes.bits()),
+                                  builder.scalar(b.zeroPoint, b.codes.bits()));
+                            }};
+    setVaryingWeights(builder, contraction, b);
+    a.approximate |= b.approximate && a.term().isNarrow();
+    return contract(builder, contraction, a, 0, demand);
+  }
+};
+
+} // namespace
+
+void populateConvolutionRules(RewritePatternSet &patterns, Lowering &lowering) {
+  using namespace tosa;
+  MLIRContext *context = patterns.getContext();
+  patterns
+      .add<Convolve<Conv2DOp>, Convolve<Conv3DOp>, Convolve<DepthwiseConv2DOp>,
+           Convolve<TransposeConv2DOp>, MatMul>(context, lowering);
+  patterns.add<FullyConnected<MatMulOp>, FullyConnected<AddOp>>(
+      context, lowering, Linearity);
+}
+
+} // namespace mlir::tosa_rescale::qdq

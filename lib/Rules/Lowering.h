@@ -1,0 +1,112 @@
+// What the rules share while they lower one function.
+//
+// Rules visit the float ops in order. Each emits integer ops and binds the
+// float result to the value in flight that stands for it. The float graph stays
+// intact until the end, so the analyses stay true, an op with no rule keeps its
+// operands, and no folder can drop a quantize.
+
+#ifndef TOSA_RESCALE_RULES_LOWERING_H
+#define TOSA_RESCALE_RULES_LOWERING_H
+
+#include "Emit/Arithmetic.h"
+#include "Graph/Facts.h"
+#include "Rules/Carriers.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+class Lowering {
+public:
+  Lowering(Facts &facts, Carriers &carriers, Builder &builder)
+      : facts(facts), constants(facts.constants), carriers(carriers),
+        builder(builder) {}
+
+  Facts &facts;
+  Constants &constants;
+  Carriers &carriers;
+  Builder &builder;
+
+  bool has(Value value) const {
+    return reals.contains(value) || constants.contains(value);
+  }
+  /// A constant has no terms.
+  Real real(Value value);
+  /// The value as a simple one of its whole shape.
+  Real simple(Value value);
+  /// The codes of a constant with one scale and at most 16 bits.
+  std::optional<Real> narrowConstant(Value value);
+  /// The value rounded to `quantization`, in its whole shape.
+  Real quantized(Value value, const Quantization &quantization);
+  /// The values unified, each of its own shape or one that broadcasts to it.
+  SmallVector<Real> unified(ValueRange values, const Demand &demand);
+
+  Demand demand(Value value) const;
+
+  /// Lets `real` stand for `value`, which is quantized at once if all its
+  /// readers agree on how.
+  LogicalResult bind(Value value, Real real);
+  /// Fails unless rounding `real` to `quantization` keeps the promise.
+  LogicalResult judge(Operation *op, const Real &real,
+                      const Quantization &quantization);
+  /// Lets `codes` be the result of a quantize.
+  LogicalResult finishQuantize(Value quantized, Codes codes);
+  /// Takes effect when all rules have run.
+  LogicalResult replace(Value old, Value replacement) {
+    replacements.emplace_back(old, replacement);
+    return success();
+  }
+  /// The op has a rule, but not for these operands. It may stay in float.
+  LogicalResult decline(Operation *op, const Twine &reason);
+  /// The promise cannot be kept. This is an error unless the op proves unused.
+  LogicalResult refuse(Operation *op, const Twine &reason);
+
+  struct Failure {
+    std::string reason;
+    bool isError;
+  };
+  DenseMap<Operation *, Failure> failures;
+  SmallVector<std::pair<Value, Value>> replacements;
+
+private:
+  DenseMap<Value, Real> reals;
+};
+
+/// A rule for one op. It runs only if the op is demanded and its inputs are
+/// bound.
+template <typename Op>
+class Rule : public OpRewritePattern<Op> {
+public:
+  Rule(MLIRContext *context, Lowering &lowering, PatternBenefit benefit = 1)
+      : OpRewritePattern<Op>(context, benefit), lowering(lowering),
+        builder(lowering.builder), constants(lowering.constants) {}
+
+  LogicalResult matchAndRewrite(Op op, PatternRewriter &) const final {
+    // A rule of higher benefit has claimed the op, and failed.
+    return lowering.failures.contains(op) ? failure() : lower(op);
+  }
+
+protected:
+  virtual LogicalResult lower(Op op) const = 0;
+
+  Lowering &lowering;
+  Builder &builder;
+  Constants &constants;
+};
+
+/// Benefits, in the order in which `Demands` tries the same groups.
+enum Precedence { Primitive = 1, Linearity, Division, Whole, Tabulated };
+
+void populateCastRules(RewritePatternSet &, Lowering &);
+void populateArithmeticRules(RewritePatternSet &, Lowering &);
+void populateComparisonRules(RewritePatternSet &, Lowering &);
+void populateSelectionRules(RewritePatternSet &, Lowering &);
+void populateMovementRules(RewritePatternSet &, Lowering &);
+void populateReductionRules(RewritePatternSet &, Lowering &);
+void populateConvolutionRules(RewritePatternSet &, Lowering &);
+void populateTableRules(RewritePatternSet &, Lowering &);
+void populateDivisionRules(RewritePatternSet &, Lowering &);
+void populateSoftmaxRules(RewritePatternSet &, Lowering &);
+void populateNormalizationRules(RewritePatternSet &, Lowering &);
+
+} // namespace mlir::tosa_rescale::qdq
+
+#endif // TOSA_RESCALE_RULES_LOWERING_H

@@ -1,0 +1,143 @@
+// Ops that move elements, which work on codes just as on reals.
+
+#include "Emit/Contraction.h"
+#include "Rules/Lowering.h"
+
+namespace mlir::tosa_rescale::qdq {
+namespace {
+
+/// The same op on the codes of its first operand.
+Real onCodes(Builder &builder, Operation *op, const Real &x) {
+  SmallVector<Value> operands(op->getOperands());
+  operands[0] = x.codes().value;
+  Type type = builder.type(shapeOf(op->getResult(0)), x.codes().bits());
+  return x.with({builder.recreate(op, operands, type), x.codes().range});
+}
+
+template <typename Op>
+struct Move : Rule<Op> {
+  using Rule<Op>::Rule;
+  LogicalResult lower(Op op) const override {
+    Real x = this->lowering.simple(op->getOperand(0));
+    return this->lowering.bind(op, onCodes(this->builder, op, x));
+  }
+};
+
+struct Identity : Rule<tosa::IdentityOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::IdentityOp op) const override {
+    return lowering.bind(op, lowering.real(op.getInput1()));
+  }
+};
+
+struct Reshape : Rule<tosa::ReshapeOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::ReshapeOp op) const override {
+    ArrayRef<int64_t> from = shapeOf(op.getInput1()), to = shapeOf(op);
+    Real x = lowering.real(op.getInput1());
+    // A sum stays in flight as long as none of its terms has to be repeated.
+    SmallVector<std::optional<View>> views;
+    for (const Term &term : x.terms)
+      views.push_back(View::of(term.codes.shape(), from).reshaped(to));
+    if (!llvm::all_of(views, [](auto &view) { return view.has_value(); })) {
+      x = lowering.simple(op.getInput1());
+      views = {View::of(to)};
+    }
+    for (auto [term, view] : llvm::zip(x.terms, views)) {
+      term.codes = builder.reshape(term.codes, view->storedShape());
+      term.scale = term.scale.reshaped(from, to);
+    }
+    x.offset = x.offset.reshaped(from, to);
+    return lowering.bind(op, x);
+  }
+};
+
+struct Gather : Rule<tosa::GatherOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::GatherOp op) const override {
+    Real x = lowering.simple(op.getValues());
+    // An index outside the table would be unpredictable: take the nearest row.
+    Codes indices = Codes::unknown(op.getIndices());
+    Interval valid{0, x.codes().shape()[1] - 1.0};
+    if (constants.contains(indices.value)) {
+      Field known = constants.evaluate(indices.value).clampedTo(valid);
+      if (!builder.target.hasGather && known.variesOnlyAlong(1))
+        return lowering.bind(
+            op,
+            x.with(bySlices(x.codes(), known.expanded({1, shapeOf(op)[1]}))));
+      indices = builder.constant(known, indices.shape(), 32);
+    }
+    indices = builder.clamp(indices, valid);
+    Value rows = builder.create<tosa::GatherOp>(
+        builder.type(shapeOf(op), x.codes().bits()), x.codes().value,
+        indices.value);
+    return lowering.bind(op, x.with({rows, x.codes().range}));
+  }
+
+  /// One slice for each run of consecutive rows.
+  Codes bySlices(Codes table, ArrayRef<double> rows) const {
+    SmallVector<Codes> runs;
+    for (size_t begin = 0, end; begin < rows.size(); begin = end) {
+      for (end = begin + 1;
+           end < rows.size() && rows[end] == rows[end - 1] + 1;)
+        ++end;
+      runs.push_back(builder.slice(
+          table, {0, int64_t(rows[begin]), 0},
+          {table.shape()[0], int64_t(end - begin), table.shape()[2]}));
+    }
+    return builder.concat(runs, 1);
+  }
+};
+
+/// max_pool2d and nearest resize take at most 16 bits.
+Real narrowInput(Lowering &lowering, Operation *op) {
+  Real x = lowering.simple(op->getOperand(0));
+  return toInt16(lowering.builder, x,
+                 lowering.demand(op->getOperand(0)).window);
+}
+
+struct MaxPool : Rule<tosa::MaxPool2dOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::MaxPool2dOp op) const override {
+    return lowering.bind(op, onCodes(builder, op, narrowInput(lowering, op)));
+  }
+};
+
+struct Resize : Rule<tosa::ResizeOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::ResizeOp op) const override {
+    Real x = narrowInput(lowering, op);
+    if (movesData(op))
+      return lowering.bind(op, onCodes(builder, op, x));
+    std::optional<Shape> scale = constantShape(op.getScale());
+    if (!scale)
+      return lowering.decline(op, "has a scale that is not a constant");
+
+    // Bilinear weights are integers that add up to the numerators' product.
+    double total = (*scale)[0] * (*scale)[2];
+    Real result = x;
+    result.terms.clear();
+    result.offset = -x.term().zeroPoint * x.scale();
+    Term codes{x.codes(), x.scale() / total};
+    for (const Term &byte : cutIntoParts(builder, codes, 8)) {
+      SmallVector<Value> operands(op->getOperands());
+      operands[0] = byte.codes.value;
+      Value sum = builder.recreate(op, operands, builder.type(shapeOf(op), 32));
+      result.terms.push_back({{sum, byte.codes.range * total},
+                              byte.scale,
+                              byte.zeroPoint * total});
+    }
+    return lowering.bind(op, result);
+  }
+};
+
+} // namespace
+
+void populateMovementRules(RewritePatternSet &patterns, Lowering &lowering) {
+  using namespace tosa;
+  patterns.add<Move<TransposeOp>, Move<SliceOp>, Move<TileOp>, Move<ReverseOp>,
+               Identity, Reshape, Gather, MaxPool, Resize>(
+      patterns.getContext(), lowering);
+}
+
+} // namespace mlir::tosa_rescale::qdq

@@ -1,0 +1,227 @@
+// Layer, RMS and group norm. In units of the input's step, with m the mean
+// rounded to a code:
+//
+//   d = x - m        r = sum(d)        V = sum(d^2) - r^2 / n + epsilon
+//   y = (d - r / n) / sqrt(V)
+//
+// d, r and sum(d^2) are exact integers, so a row that is almost constant is as
+// precise as any other.
+
+#include "Graph/Composites.h"
+#include "Rules/Lowering.h"
+
+namespace mlir::tosa_rescale::qdq {
+namespace {
+
+class Normalizer {
+public:
+  Normalizer(Builder &builder, const Normalization &norm, double tolerance)
+      : builder(builder), norm(norm), axes(norm.over.axes),
+        count(norm.over.count()), countBits(ceilLog2(count)),
+        tolerance(tolerance) {}
+
+  /// y without its gain. Only |y| up to `largest` has to be right.
+  Real run(Real x, double largest) {
+    x = fitSums(x);
+    epsilon = norm.epsilon / (x.scale() * x.scale());
+    // A row that is not constant has a V of at least 1/2.
+    least = epsilon + 0.5;
+    centre(x.term());
+    measure(tolerance / largest);
+
+    Real y = scaleRows();
+    double noise = x.error / x.scale();
+    // The guard is left out: a root that is not zero is far larger.
+    relativeError += boundProduct(norm.guard / x.scale(), 1 / std::sqrt(least));
+    y.error += largest * relativeError +
+               boundProduct(noise, (2 + largest * std::sqrt(count)) /
+                                       std::sqrt(epsilon));
+    return y;
+  }
+
+private:
+  /// Sheds the bits whose squares two words have no room for.
+  Real fitSums(const Real &x) {
+    int shed = ceilLog2(x.term().magnitude() + 1) + norm.centred -
+               (56 - countBits) / 2;
+    if (shed <= 0)
+      return x;
+    double step = x.scale() * pow2(shed);
+    Codes codes =
+        builder.rescale(x.codes(), x.term().zeroPoint, pow2(-shed), 32);
+    return x.as({codes, step}, step / 2);
+  }
+
+  Real sum(Codes codes) { return sumOver(builder, Term{codes}, axes, {}); }
+
+  /// The value in whole steps, which are known to stay in `range`.
+  Codes round(const Real &value, double step, Interval range,
+              unsigned bits = 32) {
+    return requantize(builder, value, {step, 0, range, bits}).codes();
+  }
+
+  /// The exact value of a sum that is a whole number of at most `bound`.
+  Codes whole(const Real &value, double bound) {
+    Interval range = Interval::symmetric(bound);
+    return round(collapse(builder, value, {range, 0.25}), 1, range);
+  }
+
+  void centre(const Term &x) {
+    if (!norm.centred) {
+      d = builder.centre(x.codes, x.zeroPoint);
+      return;
+    }
+    // The zero point cancels. With the input's type, the subtraction fuses.
+    Real total = sum(x.codes);
+    Codes mean = round(total, count, x.codes.range, x.codes.bits());
+    d = builder.subtract(x.codes, mean);
+    r = whole(total - Term{mean, count}, count);
+  }
+
+  /// Finds V as variance * 2^(varianceExponent - 2 * rowShift).
+  void measure(double precision) {
+    // sum(d^2) = high * 2^split + low
+    double squares = d.range.magnitude() * d.range.magnitude() * count;
+    int split = std::max(ceilLog2(squares + 1) - 29, 0);
+    split += split % 2;
+    double most = squares + epsilon;
+    double step = pow2(2 * ((ceilLog2(most) - 28) >> 1));
+    bool isCoarseEnough =
+        (count * pow2(split) * (split > 0) + 3 * step) / least <= precision;
+
+    Codes high = sum(builder.multiply(d, d, split)).codes();
+    Real rest = Real::constant(epsilon) + Term{high, 0};
+    if (r) {
+      int shift = std::max(2 * countBits - 30, 0);
+      rest.terms.push_back(
+          {builder.multiply(*r, *r, shift), -pow2(shift) / count});
+    }
+    if (isCoarseEnough) {
+      Real all = rest + Term{high, pow2(split)};
+      variance = round(all, step, {0, pow2(30)});
+      varianceExponent = std::ilogb(step);
+      relativeError =
+          (count * pow2(split) * (split > 0) + 3 * step) / least / 4;
+      return;
+    }
+
+    // The low bits of each square are those of its wrapped product.
+    int fractionBits = (27 - std::max(split, countBits)) & ~1;
+    if (split) {
+      Codes wrapped = builder.multiply(d, d);
+      Real low = sum(builder.shiftRight(builder.shiftLeft(wrapped, 32 - split),
+                                        32 - split));
+      Codes carry = round(low, pow2(split), Interval::symmetric(count));
+      high = builder.add(high, carry);
+      rest.terms.push_back(
+          {whole(low - Term{carry, pow2(split)}, pow2(split))});
+    }
+    double carried = std::floor(epsilon / pow2(split));
+    rest.offset = epsilon - carried * pow2(split);
+    high = builder.clamp(builder.add(high, carried), {0, kInfinity});
+    Codes fraction =
+        round(rest, pow2(-fractionBits), Interval::symmetric(pow2(29)));
+
+    // Each row is shifted up as far as its own V allows.
+    Codes room =
+        builder.subtract(builder.leadingZeros(builder.add(high, 2)), 3);
+    rowShift = builder.shiftRight(
+        builder.clamp(room, {0, double(fractionBits + split)}), 1);
+    Codes up = builder.shiftLeft(*rowShift, 1);
+    Codes upper = builder.clamp(builder.shiftLeft(high, up), {0, pow2(30)});
+    variance = builder.add(
+        upper, builder.shiftRight(
+                   fraction, builder.subtractFrom(fractionBits + split, up)));
+    variance = builder.clamp(variance, {0, kInfinity});
+    varianceExponent = split;
+    relativeError = pow2(2 - fractionBits) / least;
+  }
+
+  Real scaleRows() {
+    // 1 / sqrt(V) = mantissa * 2^exponent * unit
+    constexpr int kBits = Inverse::kMantissaBits;
+    auto [mantissa, exponent] = invert(builder, variance, 0.5);
+    if (rowShift)
+      exponent = builder.add(exponent, *rowShift);
+    double unit = std::exp2(-kBits - 15.5 - varianceExponent / 2.0);
+    relativeError += Inverse::kRelativeError;
+    // The exponent of the least V. A constant row has a larger one, but no d.
+    int top = std::floor(-std::log2(unit * std::sqrt(least)) - kBits + 0.01);
+    Codes down = builder.clamp(builder.subtractFrom(top, exponent), {0, 31});
+    unit *= pow2(top);
+
+    Term fraction;
+    if (r)
+      fraction = {builder.rescale(*r, 0, pow2(28) / count, 32), -pow2(-28)};
+    Real y;
+    int shift =
+        std::max(ceilLog2(d.range.magnitude() * mantissa.range.hi) - 30, 0);
+    double error = unit * (d.range.magnitude() + pow2(shift + 1));
+    if (error <= tolerance / 2) {
+      Codes factor = builder.shiftRight(mantissa, down, /*round=*/true);
+      y = Term{builder.multiply(d, factor, shift), unit * pow2(shift)};
+      if (r)
+        y.terms.push_back({builder.multiply(fraction.codes, factor, shift + 28),
+                           -unit * pow2(shift)});
+      y.error = error;
+      return y;
+    }
+
+    // One factor for all rows would be too coarse: shift each row's d up first.
+    // As |d| <= sqrt(2 V), it stays below 2^30.
+    int lead = std::clamp(29 + kBits + std::ilogb(unit), 0, 28);
+    Codes up = builder.clamp(builder.subtractFrom(lead, down), {0, 31});
+    unit *= pow2(30 - lead);
+    y = Term{builder.multiply(builder.shiftLeft(d, up), mantissa, 30), unit};
+    if (r) {
+      Codes scaled =
+          builder.shiftRight(fraction.codes, builder.subtractFrom(28, up));
+      y.terms.push_back({builder.multiply(scaled, mantissa, 30), -unit});
+    }
+    y.error = 2 * unit;
+    return y;
+  }
+
+  Builder &builder;
+  const Normalization &norm;
+  Shape axes;
+  double count;
+  int countBits;
+  double tolerance;
+
+  double epsilon = 0, least = 0, relativeError = 0;
+  Codes d, variance;
+  std::optional<Codes> r, rowShift;
+  int varianceExponent = 0;
+};
+
+struct Normalize : Rule<tosa::MulOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::MulOp op) const override {
+    std::optional<Normalization> norm = matchNormalization(op, constants);
+    if (!norm)
+      return failure();
+    if (norm->over.count() > 1 << 20)
+      return lowering.refuse(op, "normalizes over more than 2^20 elements");
+    Demand demand = lowering.demand(op);
+    double largest = std::min(1.0, demand.window.magnitude() / norm->gain);
+    Normalizer normalizer(builder, *norm,
+                          demand.tolerance * demand.leeway / norm->gain);
+    Real y =
+        normalizer.run(lowering.simple(norm->over.input), largest) * norm->gain;
+    y.approximate = true;
+    // A gain by channel comes next, and should meet one tensor.
+    if (!demand.target)
+      y = collapse(builder, y, demand);
+    return lowering.bind(op, y);
+  }
+};
+
+} // namespace
+
+void populateNormalizationRules(RewritePatternSet &patterns,
+                                Lowering &lowering) {
+  patterns.add<Normalize>(patterns.getContext(), lowering, Whole);
+}
+
+} // namespace mlir::tosa_rescale::qdq

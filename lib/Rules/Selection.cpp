@@ -1,0 +1,151 @@
+// clamp, maximum, minimum and select. Each picks one of its operands, so they
+// only need a common quantization, and that of the result is as good as any.
+
+#include "Rules/Lowering.h"
+
+namespace mlir::tosa_rescale::qdq {
+namespace {
+
+/// The first of the unified values, with other codes and the worst error.
+Real picked(ArrayRef<Real> values, Codes codes) {
+  Real result = values.front().with(codes);
+  for (const Real &value : values) {
+    result.error = std::max(result.error, value.error);
+    result.approximate |= value.approximate;
+  }
+  return result;
+}
+
+template <typename Op>
+struct Clamp : Rule<Op> {
+  using Rule<Op>::Rule;
+  LogicalResult lower(Op op) const override {
+    Lowering &lowering = this->lowering;
+    auto clamp = matchClamp(op, this->constants);
+    if (!clamp)
+      return failure();
+    auto [input, limits] = *clamp;
+    Demand demand = lowering.demand(op);
+    Real x = lowering.real(input);
+    if (demand.target)
+      return lowering.bind(
+          op, requantize(this->builder, x,
+                         clampedQuantization(*demand.target, limits)));
+
+    Interval reached = x.range().clampedTo(limits);
+    // With room to see how far a rounded limit is from the true one.
+    demand.window = demand.window.clampedTo(
+        reached + Interval::symmetric(reached.magnitude() + demand.tolerance));
+    SmallVector<Real> values =
+        unify(this->builder,
+              {x, Real::constant(reached.lo), Real::constant(reached.hi)},
+              shapeOf(input).size(), demand);
+    Interval codes{values[1].codes().range.lo, values[2].codes().range.hi};
+    return lowering.bind(
+        op, picked(values, this->builder.clamp(values[0].codes(), codes)));
+  }
+};
+
+template <typename Op, Codes (Builder::*pick)(Codes, Operand)>
+struct Extremum : Rule<Op> {
+  using Rule<Op>::Rule;
+  LogicalResult lower(Op op) const override {
+    Lowering &lowering = this->lowering;
+    Builder &builder = this->builder;
+    Demand demand = lowering.demand(op);
+    SmallVector<Real> values = {lowering.real(op.getInput1()),
+                                lowering.real(op.getInput2())};
+    // Where a rescale fuses into the op, only the wide form is one pass.
+    if (builder.target.fusesRescaleIntoExtremum &&
+        llvm::all_of(values, [](const Real &x) { return x.isSimple(); })) {
+      Demand wide = demand.within(demand.tolerance / 2);
+      if (values[0].range().hull(values[1].range()).magnitude() * pow2(-27) <
+          wide.tolerance)
+        demand = wide;
+    }
+    values = unify(builder, values, shapeOf(op).size(), demand);
+    Codes codes = (builder.*pick)(values[0].codes(), values[1].codes());
+    if (values[0].term().isNarrow())
+      codes = builder.rescale(codes, 0, 1, values[0].codes().bits());
+    return lowering.bind(op, picked(values, codes));
+  }
+};
+
+struct Select : Rule<tosa::SelectOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::SelectOp op) const override {
+    Value condition = op.getInput1();
+    Real chosen = lowering.real(op.getInput2());
+    Real other = lowering.real(op.getInput3());
+    Demand demand = lowering.demand(op);
+    // A choice of constants, as a mask is, stays exact however far apart.
+    if (chosen.terms.empty() && other.terms.empty()) {
+      Field a = chosen.offset.clampedTo(demand.window);
+      Field b = other.offset.clampedTo(demand.window);
+      Term flag{builder.centre(Codes::unknown(condition)), a - b};
+      bool fromChosen = a.magnitude() < b.magnitude();
+      flag.zeroPoint = fromChosen;
+      return lowering.bind(op, flag + Real::constant(fromChosen ? a : b));
+    }
+    SmallVector<Real> values =
+        lowering.unified({op.getInput2(), op.getInput3()}, demand);
+    Codes a = values[0].codes(), b = values[1].codes();
+    Shape shape = broadcastShape(broadcastShape(a.shape(), b.shape()),
+                                 shapeOf(condition));
+    Value result = builder.create<tosa::SelectOp>(builder.type(shape, a.bits()),
+                                                  condition, a.value, b.value);
+    return lowering.bind(op, picked(values, {result, a.range.hull(b.range)}));
+  }
+};
+
+struct Concat : Rule<tosa::ConcatOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::ConcatOp op) const override {
+    SmallVector<Real> values =
+        lowering.unified(op.getOperands(), lowering.demand(op));
+    SmallVector<Codes> parts;
+    for (auto [value, operand] : llvm::zip(values, op.getOperands()))
+      parts.push_back(builder.broadcast(value.codes(), shapeOf(operand)));
+    return lowering.bind(op,
+                         picked(values, builder.concat(parts, op.getAxis())));
+  }
+};
+
+/// pad and scatter, whose operands 0 and 2 hold values.
+template <typename Op>
+struct Overlay : Rule<Op> {
+  using Rule<Op>::Rule;
+  LogicalResult lower(Op op) const override {
+    Lowering &lowering = this->lowering;
+    Builder &builder = this->builder;
+    Value base = op->getOperand(0), added = op->getOperand(2);
+    SmallVector<Real> values =
+        lowering.unified({base, added}, lowering.demand(op));
+    Codes a = builder.broadcast(values[0].codes(), shapeOf(base));
+    Codes b = values[1].codes();
+    if (b.range.width() == 0)
+      b = builder.constant(b.range.lo, shapeOf(added), b.bits());
+    else if (isa<tosa::PadOp>(op))
+      return lowering.decline(op, "pads with a value that is not a constant");
+    Value result =
+        builder.recreate(op,
+                         {a.value, op->getOperand(1),
+                          builder.broadcast(b, shapeOf(added)).value},
+                         builder.type(shapeOf(op), a.bits()));
+    return lowering.bind(op, picked(values, {result, a.range.hull(b.range)}));
+  }
+};
+
+} // namespace
+
+void populateSelectionRules(RewritePatternSet &patterns, Lowering &lowering) {
+  using namespace tosa;
+  MLIRContext *context = patterns.getContext();
+  patterns.add<Clamp<ClampOp>, Clamp<MaximumOp>, Clamp<MinimumOp>>(
+      context, lowering, Linearity);
+  patterns.add<Extremum<MaximumOp, &Builder::maximum>,
+               Extremum<MinimumOp, &Builder::minimum>, Select, Concat,
+               Overlay<PadOp>, Overlay<ScatterOp>>(context, lowering);
+}
+
+} // namespace mlir::tosa_rescale::qdq

@@ -1,0 +1,165 @@
+// p = e / sum(e), with e = exp(x - max(x)) in (0, 1] and a sum of at least 1.
+//
+// If each e is within `absolute` + `relative` * e of the truth, then p is
+// within absolute * (1 + n p) + 2 * relative * p.
+
+#include "Graph/Composites.h"
+#include "Numerics/TableFit.h"
+#include "Rules/Lowering.h"
+
+namespace mlir::tosa_rescale::qdq {
+namespace {
+
+constexpr int kIntervals = InterpolatedTable::kIntervals;
+/// A part of the logits that spans more than this is a mask.
+constexpr double kMaskSpan = 1000;
+
+/// Softmax does not change if a row is shifted. So masks, which may be as large
+/// as a float gets, are shifted to a maximum of 0 and then brought close.
+Real tameMasks(Builder &builder, Real logits, const Reduction &over,
+               double tolerance) {
+  Real mask, rest = logits;
+  rest.terms.clear();
+  for (const Term &term : logits.terms)
+    (term.range().width() > kMaskSpan ? mask : rest).terms.push_back(term);
+  if (logits.offset.isUniform())
+    rest.offset = 0;
+  else if (logits.offset.range().width() > kMaskSpan)
+    mask.offset = std::exchange(rest.offset, 0);
+  Interval window{-rest.range().width() - kSoftmaxReach, 0};
+
+  if (mask.terms.empty()) {
+    Field largest = mask.offset;
+    for (int64_t axis : over.axes)
+      largest =
+          largest.reduced(shapeOf(over.input), axis,
+                          [](double a, double b) { return std::max(a, b); });
+    return rest + Real::constant((mask.offset - largest).clampedTo(window));
+  }
+  mask = collapse(builder, mask, {{}, tolerance});
+  Real shifted =
+      mask - mask.with(maximumOver(builder, mask.codes(), over.axes));
+  shifted = collapse(builder, shifted, {window, tolerance});
+  double step = std::min(shifted.scale(), window.width());
+  Codes near =
+      builder.clamp(builder.centre(shifted.codes(), shifted.term().zeroPoint),
+                    (window * (1 / step)).outward());
+  return rest + shifted.as({near, step});
+}
+
+/// A way to compute e, and its error.
+struct Exponential {
+  double absolute;
+  double relative;
+  std::function<Term(const Real &difference)> emit;
+};
+
+/// One table over the differences whose exponential is not below its last bit.
+Exponential byTable(Builder &builder, const Real &logits) {
+  constexpr int kKnot = 1 << InterpolatedTable::kFractionBits;
+  constexpr double kReach = 11.5;
+  // With a knot for each code of a byte, nothing is interpolated.
+  bool exact = logits.codes().range.width() < kIntervals / 2;
+  double spacing = exact ? logits.scale() : kReach / (kIntervals / 2);
+  // Chords lie above the curve: lower the knots by half of the widest gap.
+  double gap = exact ? 0 : spacing * spacing / 8;
+  return {
+      (exact ? 0.5 : 1.0) / INT16_MAX,
+      exact ? 0 : gap / 2 + spacing / kKnot / 2,
+      [=, &builder](const Real &difference) -> Term {
+        SmallVector<double> entries;
+        for (int i = -kIntervals / 2; i <= kIntervals / 2; ++i)
+          entries.push_back(std::nearbyint(INT16_MAX * (1 - gap / 2) *
+                                           std::exp(std::min(i, 0) * spacing)));
+        Real index = requantize(builder, difference,
+                                Quantization::symmetric(spacing / kKnot, 16));
+        return {builder.table(index.codes(), entries), 1.0 / INT16_MAX};
+      }};
+}
+
+/// exp(-d) = 2^-fraction >> whole, which is as precise for small e as for
+/// large.
+Exponential byShift(Builder &builder) {
+  return {pow2(-30), pow2(-15), [&builder](const Real &difference) -> Term {
+            Codes t = requantize(builder, difference,
+                                 {M_LN2 / pow2(16), 0, {-31 * pow2(16), 0}, 32})
+                          .codes();
+            t = builder.subtractFrom(0, t);
+            Codes whole = builder.shiftRight(t, 16);
+            Codes fraction = builder.subtract(t, builder.shiftLeft(whole, 16));
+            // The entries are centred, to use all 16 bits on [1/2, 1].
+            constexpr double kOne = 4 * INT16_MAX, kMiddle = 3 * INT16_MAX;
+            SmallVector<double> entries;
+            for (int i = 0; i <= kIntervals; ++i)
+              entries.push_back(std::nearbyint(
+                  kOne * std::exp2(-1.0 * i / kIntervals) - kMiddle));
+            Codes e = builder.table(builder.rescale(fraction, pow2(15), 1, 16),
+                                    entries);
+            e = builder.shiftLeft(builder.add(e, kMiddle), 13);
+            return {builder.shiftRight(e, whole, /*round=*/true),
+                    1 / (kOne * pow2(13))};
+          }};
+}
+
+struct Softmax : Rule<tosa::MulOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::MulOp op) const override {
+    std::optional<Reduction> over = matchSoftmax(op, constants);
+    if (!over)
+      return failure();
+    Demand demand = lowering.demand(op);
+    double budget = demand.tolerance * demand.leeway;
+    double largest = std::min(1.0, demand.window.magnitude());
+    double count = over->count();
+
+    double tolerance = lowering.demand(over->input).tolerance;
+    Real logits = collapse(
+        builder,
+        tameMasks(builder, lowering.real(over->input), *over, tolerance),
+        {{}, tolerance});
+    logits =
+        logits.with(builder.broadcast(logits.codes(), shapeOf(over->input)));
+    Real difference =
+        Real(logits.term()) -
+        logits.with(maximumOver(builder, logits.codes(), over->axes));
+
+    auto errorOf = [&](const Exponential &e) {
+      return e.absolute * (1 + count * largest) +
+             2 * largest * (e.relative + std::expm1(logits.error));
+    };
+    // The table's 16-bit results are multiplied by a 16-bit inverse.
+    Exponential method = byTable(builder, logits);
+    bool narrow = errorOf(method) + pow2(-16) <= budget;
+    if (!narrow)
+      method = byShift(builder);
+    Real e = method.emit(difference);
+
+    Demand precise{{}, pow2(-20)};
+    Real sum =
+        collapse(builder, sumOver(builder, e, over->axes, precise), precise);
+    double least = 0.999 / sum.scale();
+    Codes divisor = builder.clamp(sum.codes(), {std::floor(least), kInfinity});
+    Real inverse =
+        toFixedPoint(builder, invert(builder, divisor, 1), 1, least) *
+        (1 / sum.scale());
+    if (narrow)
+      inverse = toInt16(builder, inverse, {0, 1.001});
+
+    Real p = multiply(builder, e, inverse, demand.within(budget / 8));
+    p.error += errorOf(method) + largest * sum.error;
+    p.approximate = true;
+    if (!demand.target) {
+      p = collapse(builder, p, demand);
+      p = p.with(builder.clamp(p.codes(), {0, std::ceil(1 / p.scale())}));
+    }
+    return lowering.bind(op, p);
+  }
+};
+
+} // namespace
+
+void populateSoftmaxRules(RewritePatternSet &patterns, Lowering &lowering) {
+  patterns.add<Softmax>(patterns.getContext(), lowering, Whole);
+}
+
+} // namespace mlir::tosa_rescale::qdq

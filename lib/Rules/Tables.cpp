@@ -1,0 +1,264 @@
+// Stretches as tables. No function has a rule of its own: the stretch is
+// evaluated for every code of its root.
+
+#include "Numerics/TableFit.h"
+#include "Rules/Lowering.h"
+
+namespace mlir::tosa_rescale::qdq {
+namespace {
+
+/// Past this many interpolated tables, one gather is cheaper.
+constexpr size_t kTablesPerGather = 8;
+/// Enough to hold every int16 input exactly, twice over.
+constexpr size_t kMaxTables = 280;
+
+Field codesIn(Interval range) {
+  Field::Values codes(range.width() + 1);
+  std::iota(codes.begin(), codes.end(), range.lo);
+  Shape shape{int64_t(codes.size())};
+  return Field(shape, std::move(codes));
+}
+
+/// The stretch for each code in `domain`. Where it is undefined, the nearest
+/// defined value is the easiest to fit.
+std::vector<double> sample(Lowering &lowering, Value value, const Real &root,
+                           Interval domain) {
+  Field inputs = (codesIn(domain) - root.term().zeroPoint) * root.scale();
+  Field::Values values = lowering.facts.stretches.evaluate(value, inputs)
+                             .expanded({int64_t(domain.width() + 1)});
+  auto defined = llvm::find_if(values, [](double x) { return !std::isnan(x); });
+  double previous = defined == values.end() ? 0 : *defined;
+  for (double &x : values)
+    previous = x = std::isnan(x) ? previous : x;
+  return {values.begin(), values.end()};
+}
+
+/// One int8 table, or just a clamp if that is all it does.
+Codes lookUpByte(Builder &builder, Codes index, ArrayRef<double> entries) {
+  auto [lo, hi] = std::minmax_element(entries.begin(), entries.end());
+  Interval limits{*lo, *hi};
+  for (auto [i, entry] : llvm::enumerate(entries))
+    if (entry != limits.clamp(INT8_MIN + double(i)))
+      return builder.table(index, entries);
+  return builder.clamp(index, limits);
+}
+
+/// The sum of the problem's values, in units of `scale`.
+std::optional<Real> interpolate(Builder &builder, Codes index,
+                                const TableProblem &problem, double scale) {
+  int64_t count = problem.values.size();
+  bool canGather = builder.target.hasGather && count <= 1 << 16;
+  std::optional<TableFit> fit =
+      fitTables(problem, canGather ? kTablesPerGather : kMaxTables);
+  Real sum;
+  if (fit) {
+    for (const InterpolatedTable &table : fit->tables) {
+      Codes at = builder.rescale(index, table.centre, table.indexGain(), 16);
+      sum.terms.push_back(
+          {builder.table(at, llvm::to_vector_of<double>(table.entries)),
+           table.unit * scale});
+    }
+    sum.error = fit->error * scale;
+    return sum;
+  }
+  if (!canGather)
+    return std::nullopt;
+
+  double unit = problem.rounded ? 1 : problem.unit * pow2(-14);
+  Field exact({1, count, 1}, Field::Values(ArrayRef(problem.values)));
+  Codes rows = builder.constant((exact / unit).rounded(), {1, count, 1},
+                                problem.rounded ? 16 : 32);
+  int64_t elements = countOf(index.shape());
+  Codes at =
+      builder.reshape(builder.centre(index, problem.first), {1, elements});
+  Value found = builder.create<tosa::GatherOp>(
+      builder.type({1, elements, 1}, rows.bits()), rows.value, at.value);
+  sum = Term{builder.reshape({found, rows.range}, index.shape()), unit * scale};
+  sum.error = unit * scale / 2;
+  return sum;
+}
+
+class Tabulation {
+public:
+  Tabulation(Lowering &lowering, Value value, Demand demand)
+      : lowering(lowering), builder(lowering.builder),
+        stretches(lowering.facts.stretches), value(value),
+        demand(std::move(demand)) {}
+
+  /// At the demand's target, if it has one.
+  std::optional<Real> run() {
+    Value root = stretches.endingAt(value).root;
+    Real x = lowering.simple(root);
+    unsigned bits = stretches.bitsOfRoot(root);
+    if (bits <= 16)
+      return tabulate(x, Interval::ofBits(bits), 0);
+
+    Interval live =
+        liveInputs(x.range().clampedTo(lowering.facts.ranges.of(root)));
+    for (unsigned width : {16, 20})
+      if (std::optional<Real> result = tabulateWide(x, live, width))
+        return result;
+    return std::nullopt;
+  }
+
+private:
+  /// The part of the root's range outside which the result no longer moves.
+  Interval liveInputs(Interval range) {
+    auto isFlat = [&](Interval inputs) {
+      return stretches.bound(value, inputs).clampedTo(demand.window).width() <=
+             demand.tolerance;
+    };
+    Interval live = range;
+    for (double step = range.width() / 2; step > range.width() * pow2(-32);
+         step /= 2) {
+      if (live.lo + step < live.hi && isFlat({range.lo, live.lo + step}))
+        live.lo += step;
+      if (live.hi - step > live.lo && isFlat({live.hi - step, range.hi}))
+        live.hi -= step;
+    }
+    return live;
+  }
+
+  /// Rounds a wide root to `width` bits first.
+  std::optional<Real> tabulateWide(const Real &x, Interval live,
+                                   unsigned width) {
+    double middle = live.contains(0) ? 0 : (live.lo + live.hi) / 2;
+    double reach = (live - middle).magnitude();
+    double step = std::max(x.scale(), reach / (pow2(width - 1) - 2));
+    double zeroPoint = -std::nearbyint(middle / step);
+    Interval domain = (live * (1 / step) + zeroPoint).outward();
+    unsigned bits = domain.fits(16) ? 16 : 32;
+    Real index = requantize(builder, x, {step, zeroPoint, domain, bits});
+    isLastTry = width > 16 || step == x.scale();
+    return tabulate(index, domain,
+                    index.error / step + (step == x.scale() ? 0 : 0.5));
+  }
+
+  /// The root's codes may be `slip` away from the truth.
+  std::optional<Real> tabulate(const Real &root, Interval domain, double slip) {
+    std::vector<double> values = sample(lowering, value, root, domain);
+    TableProblem problem{int64_t(domain.lo), {}, {}, 1, bool(demand.target)};
+    double scale = 1, zeroPoint = 0;
+    Interval limits = demand.window;
+    if (demand.target) {
+      scale = demand.target->scale.scalar();
+      zeroPoint = demand.target->zeroPoint.scalar();
+      limits = demand.target->codes;
+    }
+    double largest = 1e-290;
+    for (double &y : values) {
+      y = limits.clamp(y / scale + zeroPoint);
+      largest = std::max(largest, std::abs(y));
+    }
+    if (std::isinf(largest))
+      return std::nullopt;
+
+    bool isExact = slip == 0 && domain.width() < InterpolatedTable::kIntervals;
+    if (demand.target && isExact) {
+      for (double &y : values)
+        y = std::nearbyint(y - zeroPoint) + zeroPoint;
+      if (root.codes().bits() == 8 && demand.target->bits == 8)
+        return Term{lookUpByte(builder, root.codes(), values), scale,
+                    zeroPoint};
+    }
+
+    bool isByte = demand.target && demand.target->bits == 8;
+    problem.unit = !demand.target ? largest / INT16_MAX : isByte ? pow2(-8) : 1;
+    double worstSlip = 0;
+    for (auto [i, y] : llvm::enumerate(values)) {
+      size_t reach = std::ceil(slip);
+      double before = values[i < reach ? 0 : i - reach];
+      double after = values[std::min(i + reach, values.size() - 1)];
+      double moved = slip == 0
+                         ? 0
+                         : std::max(std::abs(after - y), std::abs(y - before)) *
+                               slip / reach;
+      worstSlip = std::max(worstSlip, moved);
+      double allowed =
+          allowedAt(y - zeroPoint, problem.unit, isExact, slip > 0);
+      if (demand.target)
+        allowed -= moved;
+      if (demand.target && allowed < 0.505)
+        return std::nullopt;
+      problem.allowed.push_back(allowed);
+    }
+    if (!demand.target && !isLastTry &&
+        worstSlip > demand.tolerance * demand.leeway)
+      return std::nullopt;
+    problem.values = std::move(values);
+
+    std::optional<Real> sum =
+        interpolate(builder, root.codes(), problem, scale);
+    if (!sum || !demand.target) {
+      if (sum) {
+        sum->error += worstSlip;
+        sum->approximate = true;
+      }
+      return sum;
+    }
+    // The tables hold codes, and the fit has judged their rounded sum.
+    Quantization codes = *demand.target;
+    codes.zeroPoint = 0;
+    sum->error = 0;
+    return Term{requantize(builder, *sum, codes).codes(), scale, zeroPoint};
+  }
+
+  /// The error that the promise allows at the result `y`.
+  double allowedAt(double y, double unit, bool isExact, bool isWide) const {
+    if (!demand.target)
+      return std::max(demand.tolerance / 2, unit * (isExact ? pow2(-13) : 2));
+    if (isExact || !isFloat(value))
+      return 0.509;
+    if (demand.target->bits > 8)
+      return std::max(1.49, std::abs(y) * 0.0099);
+    return isWide && isLastTry ? 1.49 : 0.509;
+  }
+
+  Lowering &lowering;
+  Builder &builder;
+  Stretches &stretches;
+  Value value;
+  Demand demand;
+  bool isLastTry = true;
+};
+
+struct Tabulate : RewritePattern {
+  Tabulate(MLIRContext *context, Lowering &lowering)
+      : RewritePattern(MatchAnyOpTypeTag(), Tabulated, context),
+        lowering(lowering) {}
+
+  LogicalResult matchAndRewrite(Operation *op,
+                                PatternRewriter &) const override {
+    Value value = op->getResult(0);
+    if (!lowering.facts.stretches.isTabulated(value))
+      return failure();
+    Demand demand = lowering.demand(value);
+    if (isa<QuantizeOp>(op))
+      demand = Demand::of(*Quantization::of(value));
+    else if (!isFloat(value))
+      demand = Demand::of({1, 0, {0, 1}, 8});
+
+    std::optional<Real> result = Tabulation(lowering, value, demand).run();
+    if (!result)
+      return lowering.refuse(op,
+                             "ends a function that is too steep or too "
+                             "large to tabulate within the numeric promise; "
+                             "quantize its input and its result");
+    if (isa<QuantizeOp>(op))
+      return lowering.finishQuantize(value, result->codes());
+    if (isFloat(value))
+      return lowering.bind(value, *result);
+    return lowering.replace(value, lowering.builder.create<tosa::CastOp>(
+                                       value.getType(), result->codes().value));
+  }
+
+  Lowering &lowering;
+};
+
+} // namespace
+
+void populateTableRules(RewritePatternSet &patterns, Lowering &lowering) {
+  patterns.add<Tabulate>(patterns.getContext(), lowering);
+}
+
+} // namespace mlir::tosa_rescale::qdq

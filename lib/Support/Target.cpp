@@ -1,0 +1,29 @@
+#include "Support/Target.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+static const Target kTargets[] = {
+    {.name = "tosa"},
+    {.name = "ethos-u55",
+     .hasBooleans = false,
+     .hasControlFlow = false,
+     .hasGather = false,
+     .hasInt16Matmul = false,
+     .hasWideRescale = false,
+     .isNpu = true,
+     .fusesRescaleIntoExtremum = false},
+    {.name = "ethos-u85", .isNpu = true},
+};
+
+FailureOr<Target> findTarget(StringRef name, Location location) {
+  for (const Target &target : kTargets)
+    if (target.name == name)
+      return target;
+  InFlightDiagnostic error = emitError(location)
+                             << "unknown target '" << name << "'; choose from ";
+  llvm::interleaveComma(kTargets, error,
+                        [&](const Target &target) { error << target.name; });
+  return error;
+}
+
+} // namespace mlir::tosa_rescale::qdq

@@ -1,0 +1,173 @@
+// The last changes to integer TOSA: ops that the target lacks, and forms that
+// Arm's serializer and Vela need.
+
+#include "Emit/Builder.h"
+#include "Graph/Constants.h"
+#include "TosaRescale/Passes.h"
+
+namespace mlir::tosa_rescale {
+#define GEN_PASS_DEF_LEGALIZEFORTARGET
+#include "TosaRescale/Passes.h.inc"
+
+namespace {
+using namespace qdq;
+using namespace tosa;
+
+bool isBoolean(Value value) { return elementOf(value).isInteger(1); }
+
+/// Computes booleans as 0 and 1 in int32, for a target that has none.
+class BooleanArithmetic {
+public:
+  explicit BooleanArithmetic(Builder &builder) : builder(builder) {}
+
+  void rewrite(Operation *op) {
+    if (op->getNumResults() != 1 ||
+        !llvm::all_of(op->getOperands(), [&](Value operand) {
+          return !isBoolean(operand) || flags.contains(operand);
+        }))
+      return;
+    builder.ops.setInsertionPoint(op);
+    builder.location = op->getLoc();
+    Value result = op->getResult(0);
+    if (!isBoolean(result)) {
+      if (std::optional<Codes> codes = consume(op))
+        result.replaceAllUsesWith(
+            builder.rescale(*codes, 0, 1, bitsOf(result)).value);
+    } else if (std::optional<Codes> flag = produce(op)) {
+      flags[result] = {flag->value, {0, 1}};
+    }
+  }
+
+private:
+  Codes at(Operation *op, int i) const {
+    return flags.lookup_or(op->getOperand(i),
+                           Codes::unknown(op->getOperand(i)));
+  }
+
+  Codes isGreater(Codes a, Codes b) {
+    return builder.clamp(builder.subtract(a, b), {0, 1});
+  }
+
+  Codes choose(Codes flag, Codes a, Codes b) {
+    Codes unset = builder.subtractFrom(1, flag);
+    Codes sum =
+        builder.add(builder.multiply(a, flag), builder.multiply(b, unset));
+    // These change nothing, but show the checker the range.
+    return builder.minimum(builder.maximum(sum, builder.minimum(a, b)),
+                           builder.maximum(a, b));
+  }
+
+  std::optional<Codes> produce(Operation *op) {
+    auto differ = [&](Codes a, Codes b) {
+      return builder.minimum(builder.abs(builder.subtract(a, b)), 1);
+    };
+    if (isa<GreaterOp>(op))
+      return isGreater(at(op, 0), at(op, 1));
+    if (isa<GreaterEqualOp>(op))
+      return builder.subtractFrom(1, isGreater(at(op, 1), at(op, 0)));
+    if (isa<EqualOp>(op))
+      return builder.subtractFrom(1, differ(at(op, 0), at(op, 1)));
+    if (isa<LogicalNotOp>(op))
+      return builder.subtractFrom(1, at(op, 0));
+    if (isa<LogicalAndOp>(op))
+      return builder.minimum(at(op, 0), at(op, 1));
+    if (isa<LogicalOrOp>(op))
+      return builder.maximum(at(op, 0), at(op, 1));
+    if (isa<LogicalXorOp>(op))
+      return differ(at(op, 0), at(op, 1));
+    if (isa<CastOp>(op))
+      return builder.abs(builder.clamp(at(op, 0), {-1, 1}));
+    if (isa<SelectOp>(op))
+      return choose(at(op, 0), at(op, 1), at(op, 2));
+    Value result = op->getResult(0);
+    if (std::optional<StoredElements> stored = StoredElements::of(result))
+      return builder.constant(Field(shapeOf(result), stored->numbers()),
+                              shapeOf(result), 32);
+    if (!movesData(op) && !isa<ConcatOp>(op))
+      return std::nullopt;
+    SmallVector<Value> operands;
+    for (Value operand : op->getOperands())
+      operands.push_back(isBoolean(operand) ? flags.at(operand).value
+                                            : operand);
+    return Codes{
+        builder.recreate(op, operands, builder.type(shapeOf(result), 32))};
+  }
+
+  std::optional<Codes> consume(Operation *op) {
+    if (isa<SelectOp>(op))
+      return choose(at(op, 0), at(op, 1), at(op, 2));
+    if (isa<CastOp>(op) && isBoolean(op->getOperand(0)))
+      return at(op, 0);
+    return std::nullopt;
+  }
+
+  Builder &builder;
+  DenseMap<Value, Codes> flags;
+};
+
+/// What `op` needs that the target lacks. Empty if nothing.
+StringRef missingFeature(Operation *op, const Target &target) {
+  if (!target.hasControlFlow && op->getNumRegions())
+    return "control flow";
+  if (!target.hasGather && isa<GatherOp, ScatterOp>(op))
+    return "indexed access";
+  if (!target.hasBooleans && !isa<func::ReturnOp, YieldOp, ConstOp>(op) &&
+      (llvm::any_of(op->getOperands(), isBoolean) ||
+       llvm::any_of(op->getResults(), isBoolean)))
+    return "booleans";
+  for (Type type : op->getResultTypes())
+    if (auto tensor = dyn_cast<RankedTensorType>(type);
+        tensor && tensor.getRank() > 6)
+      return "tensors of rank above 6";
+  return {};
+}
+
+/// Vela wants a writer for each output, and the serializer names regions after
+/// their location, which a name keeps apart.
+void prepareForSerializer(func::FuncOp function) {
+  OpBuilder ops(function);
+  function.walk([&](Operation *op) {
+    if (isa<IfOp, WhileOp>(op) && !isa<NameLoc>(op->getLoc()))
+      op->setLoc(NameLoc::get(ops.getStringAttr("region"), op->getLoc()));
+    if (!op->hasTrait<OpTrait::IsTerminator>())
+      return;
+    ops.setInsertionPoint(op);
+    for (OpOperand &output : op->getOpOperands())
+      if (isa<BlockArgument>(output.get()))
+        output.set(IdentityOp::create(ops, op->getLoc(), output.get().getType(),
+                                      output.get()));
+  });
+}
+
+struct LegalizeForTargetPass
+    : impl::LegalizeForTargetBase<LegalizeForTargetPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    FailureOr<Target> found = findTarget(target, getOperation().getLoc());
+    if (failed(found))
+      return signalPassFailure();
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      OpBuilder ops(function);
+      Builder builder(ops, *found);
+      if (!found->hasBooleans) {
+        BooleanArithmetic booleans(builder);
+        function.getBody().walk([&](Operation *op) { booleans.rewrite(op); });
+        eraseDeadOps(function);
+      }
+      function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
+        StringRef feature = missingFeature(op, *found);
+        if (feature.empty())
+          return WalkResult::advance();
+        emitError(op->getLoc()) << "'" << op->getName() << "' cannot run on "
+                                << found->name << ", which has no " << feature;
+        signalPassFailure();
+        return WalkResult::skip();
+      });
+      prepareForSerializer(function);
+    }
+  }
+};
+
+} // namespace
+} // namespace mlir::tosa_rescale

@@ -1,0 +1,122 @@
+// Upstream's CSE and folders cannot do this: they would merge rescales that
+// must stay apart, and fold a dequantize of a quantize away.
+
+#include "Graph/Constants.h"
+#include "Transforms/Prepare.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+DenseSet<Value> findQuantizedFlow(Operation *root) {
+  DenseSet<Value> flow;
+  root->walk([&](Operation *op) {
+    bool reads = llvm::any_of(op->getOperands(), [&](Value operand) {
+      return flow.contains(operand) && isFloat(operand);
+    });
+    if (isa<QuantizeOp, DequantizeOp>(op) || (reads && !op->getNumRegions()))
+      for (Value result : op->getResults())
+        if (isa<RankedTensorType>(result.getType()))
+          flow.insert(result);
+  });
+  return flow;
+}
+
+namespace {
+struct SameOperation : DenseMapInfo<Operation *> {
+  static unsigned getHashValue(const Operation *op) {
+    return OperationEquivalence::computeHash(
+        const_cast<Operation *>(op), OperationEquivalence::directHashValue,
+        OperationEquivalence::ignoreHashValue,
+        OperationEquivalence::IgnoreLocations);
+  }
+  static bool isEqual(const Operation *a, const Operation *b) {
+    auto isReal = [](const Operation *op) {
+      return op != getEmptyKey() && op != getTombstoneKey();
+    };
+    return a == b ||
+           (isReal(a) && isReal(b) &&
+            OperationEquivalence::isEquivalentTo(
+                const_cast<Operation *>(a), const_cast<Operation *>(b),
+                OperationEquivalence::IgnoreLocations));
+  }
+};
+} // namespace
+
+void simplify(func::FuncOp function) {
+  DenseSet<Value> flow = findQuantizedFlow(function);
+  Constants constants(function);
+  // The type that a float value was dequantized from, through data movement.
+  DenseMap<Value, Type> exactIn;
+
+  auto simpler = [&](Operation *op) -> Value {
+    Value result = op->getResult(0), input = op->getOperand(0);
+    if (auto quantize = input.getDefiningOp<QuantizeOp>())
+      if (isa<DequantizeOp>(op) &&
+          quantize.getInput().getType() == result.getType() &&
+          exactIn.lookup(quantize.getInput()) == elementOf(input))
+        return quantize.getInput();
+    if (isa<tosa::IdentityOp>(op))
+      return input;
+    if (isa<tosa::PowOp>(op) && constants.scalar(op->getOperand(1)) == 2 &&
+        !constants.contains(result) && input.getType() == result.getType()) {
+      OpBuilder builder(op);
+      Value shift = *tosa::createZeroPointTensor(builder, op->getLoc(),
+                                                 builder.getI8Type());
+      return tosa::MulOp::create(builder, op->getLoc(), result.getType(), input,
+                                 input, shift);
+    }
+    if (isa<DequantizeOp>(op) &&
+        isa<quant::UniformQuantizedType>(elementOf(input)))
+      exactIn[result] = elementOf(input);
+    else if (Type type = movesData(op) ? exactIn.lookup(input) : nullptr)
+      exactIn[result] = type;
+    return nullptr;
+  };
+
+  function.walk<WalkOrder::PreOrder>([&](Block *block) {
+    DenseSet<Operation *, SameOperation> seen;
+    for (Operation &op : *block) {
+      if (op.getNumResults() != 1 || !flow.contains(op.getResult(0)) ||
+          !isMemoryEffectFree(&op))
+        continue;
+      Value same = simpler(&op);
+      if (!same)
+        same = (*seen.insert(&op).first)->getResult(0);
+      if (same != op.getResult(0))
+        op.getResult(0).replaceAllUsesWith(same);
+    }
+  });
+}
+
+bool separateReaders(func::FuncOp function, Facts &facts) {
+  SmallVector<Operation *> shared;
+  function.walk([&](Operation *op) {
+    if (!facts.demands.inputsOf(op) || isa<DequantizeOp>(op) ||
+        !isFloat(op->getResult(0)))
+      return;
+    Value value = op->getResult(0);
+    const Demand &demand = *facts.demands.find(value);
+    if (facts.demands.readersOf(value) < 2 || demand.target ||
+        facts.stretches.sourceOf(value))
+      return;
+    double reach = facts.ranges.of(value).clampedTo(demand.window).magnitude();
+    bool tooFine = demand.tolerance > 0 && reach > demand.tolerance * pow2(28);
+    // A table is as precise as the promise asks only at a quantize's own scale.
+    while (value.getDefiningOp() && movesData(value.getDefiningOp()))
+      value = value.getDefiningOp()->getOperand(0);
+    bool isTable = facts.stretches.isTabulated(value) &&
+                   llvm::any_of(op->getUsers(), [](Operation *user) {
+                     return isa<QuantizeOp>(user) || movesData(user);
+                   });
+    if (tooFine || isTable)
+      shared.push_back(op);
+  });
+  for (Operation *op : llvm::reverse(shared)) {
+    SetVector<Operation *> readers(op->user_begin(), op->user_end());
+    for (Operation *reader : llvm::drop_begin(readers))
+      reader->replaceUsesOfWith(op->getResult(0),
+                                OpBuilder(op).clone(*op)->getResult(0));
+  }
+  return !shared.empty();
+}
+
+} // namespace mlir::tosa_rescale::qdq
