@@ -8,12 +8,16 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
 option(TOSA_RESCALE_PYTHON "Build the Python extension" ON)
 
 find_package(MLIR CONFIG QUIET HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22)
   message(FATAL_ERROR "MLIR 22 was not found. On Debian, install it with\n"
-    "  sudo apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev\n"
+    "  sudo apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev zlib1g-dev libzstd-dev\n"
     "or name its CMake directory with -DMLIR_DIR=...")
 endif()
 list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
@@ -41,3 +45,5 @@ add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 add_subdirectory(include/TosaRescale)
 add_subdirectory(lib)
 add_subdirectory(tools/tosa-rescale-opt)
+add_subdirectory(tools/plugin)
+include(cmake/Package.cmake)

@@ -20,7 +20,7 @@ demo: build
 
 test: build lint
 	tools/setup.sh browser
-	.venv/bin/lit --succinct --verbose build/test
+	.venv/bin/lit --succinct --verbose test
 	.venv/bin/pytest --numprocesses=auto --dist=worksteal
 
 bench: build
@@ -33,10 +33,9 @@ wheel: .venv/installed
 
 # The binaries go next to the Python sources, which .venv imports in place.
 build: .venv/installed
-	.venv/bin/cmake -S . -B build -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+	.venv/bin/cmake -S . -B build -G Ninja --log-level=WARNING \
 		-DMLIR_DIR="$(MLIR_DIR)" -DPython_EXECUTABLE="$(VENV)/bin/python" \
-		-DCMAKE_COMPILE_WARNING_AS_ERROR=$(WERROR) \
-		-DCMAKE_CXX_COMPILER_LAUNCHER="$(shell command -v ccache)"
+		-DCMAKE_COMPILE_WARNING_AS_ERROR=$(WERROR)
 	.venv/bin/cmake --build build --parallel $(shell nproc)
 	.venv/bin/cmake --install build --component python --prefix "$(CURDIR)/python"
 

@@ -44,6 +44,7 @@ def _with_driver(module, inputs, output):
           return
         }}
     """
+    module = re.sub(r"module attributes \{.*?\}", "module", module)  # The runner lacks TOSA.
     return module.replace("func.func @main", f"{driver}func.func @main")
 
 
