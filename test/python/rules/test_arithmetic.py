@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import Graph, check, i8, i16, u8, u16
+from support import Graph, check, i8, i16, i32, u8, u16
 from support.layers import every_pair, spread
 
 BINARY = ["add", "sub", "mul", "maximum", "minimum"]
@@ -192,4 +192,16 @@ def test_plain_integers_are_left_alone():
     g.output((a + b) * b - 7)
     g.output(a.op("maximum", b).sum(0))
     g.output(g.input(i8(0.1), (4,)), i8(0.2))
+    check(g)
+
+
+def test_integers_converted_to_float_and_back():
+    g = Graph()
+    x = g.input(i8(0.04, 3), (64,))
+    counts = g.argument("i32", np.append(g.rng.integers(-9, 10, 62), [-(2**31), 2**31 - 1]))
+    real = g.emit("quant.scast", [counts], i32(1.0), counts.value).dequantize()
+    for op in BINARY:
+        g.output(x.op(op, real), i8(0.1, -4))
+    codes = (x * 100.0).quantize(i32(1.0))
+    g.output(g.emit("quant.scast", [codes], "i32", codes.value) + 1)
     check(g)

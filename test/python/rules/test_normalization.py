@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import Graph, check, i8, i16, u8
+from support import Graph, check, i8, i16, i32, u8
 from support.layers import (
     every_pair,
     group_norm,
@@ -81,7 +81,7 @@ def test_softmax_with_a_constant_mask(masked, quant):
 
 @pytest.mark.parametrize("quant", [i8(0.08, 11), i16(0.0005)], ids=str)
 @pytest.mark.parametrize("masked", [-1e4, -3.4e38])
-@pytest.mark.parametrize("form", ["quantized", "boolean", "arithmetic"])
+@pytest.mark.parametrize("form", ["quantized", "boolean", "arithmetic", "integer"])
 def test_softmax_with_a_mask_that_is_an_input(form, masked, quant):
     g = Graph()
     x = g.input(quant, (4, 8, 16))
@@ -90,6 +90,8 @@ def test_softmax_with_a_mask_that_is_an_input(form, masked, quant):
         scores = x + g.input(i8(-masked / 255, 127), np.where(keep, 127, -128))
     elif form == "boolean":
         scores = x + g.argument("i1", keep).op("select", 0.0, masked)
+    elif form == "integer":
+        scores = x + (1.0 - g.input(i32(1.0), keep)) * masked
     else:
         scores = x + (1.0 - g.argument("i1", keep).cast("f32")) * masked
     g.output(softmax(scores, 2), PROBABILITY)

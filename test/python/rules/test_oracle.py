@@ -5,7 +5,7 @@ import pytest
 
 from support import Graph, assert_promise, evaluate, i8, i16, parse
 from support.campaign import build
-from support.layers import ACTIVATIONS, STEEP_FUNCTIONS, concat, conv, pool, resize, softmax
+from support.layers import STEEP_FUNCTIONS, concat, conv, pool, resize, softmax
 from support.oracle import Oracle, result_ports
 from support.regions import BRANCHES, LOOPS, branch, repeat
 from tosa_rescale import run_tosa
@@ -21,7 +21,8 @@ def test_float_ops_agree_with_the_reference_model():
     indices = g.const([[3, 0], [1, 2]], "i32")
     geometry = {"pad": (1, 0, 2, 0), "stride": (2, 1), "dilation": (1, 2)}
     values = [
-        *(function(x) for function in ACTIVATIONS.values()),
+        *(x.op(op) for op in ("sigmoid", "tanh", "erf", "exp", "sin", "cos")),
+        (x > y).op("select", x, y),
         *(function(x.op("abs") + 0.1) for function in STEEP_FUNCTIONS.values()),
         *(x.op(op, y) for op in ("add", "sub", "mul", "maximum", "minimum")),
         *(x.op(op, y).cast("i32").cast("f32") for op in ("equal", "greater", "greater_equal")),

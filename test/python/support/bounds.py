@@ -4,7 +4,7 @@ A quantize near a tie may fall either way, and what follows it may magnify that.
 carries intervals. They stay a single code until an inner quantize leaves a choice.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,11 @@ class BoundsOracle(Oracle):
 
     def bounds(self, value):
         return self.allowed.get(value, self.values[value])
+
+    def execute(self, op, operands):
+        if not op.regions:
+            return super().execute(op, operands)
+        return _joined(op.results, super().execute(op, _joined(op.operands, operands)))
 
     def exactly(self, array, value):
         return Bounds(array, array, Stretch.starting_at(value))
@@ -72,8 +77,28 @@ class BoundsOracle(Oracle):
         return Bounds(quant.dequantize(codes.low), quant.dequantize(codes.high), codes.stretch)
 
     def compute(self, op, operands):
+        if op.name == "tosa.mul" and operands[0].stretch.has_sum:
+            operands = [operands[0], _or_exact_reciprocal(operands[1]), *operands[2:]]
         low, high = intervals.apply(op, [x.low for x in operands], [x.high for x in operands])
         stretch = Stretch.after(op, [x.stretch for x in operands])
         if op.name == "quant.scast":
             stretch = stretch.quantized(op.results[0])
         return Bounds(np.asarray(low), np.asarray(high), stretch)
+
+
+def _joined(values, bounds):
+    """A float that crosses a region's edge has no one quantization that a table could index."""
+    return [
+        replace(b, stretch=replace(b.stretch, uniform=False)) if value.is_float else b
+        for value, b in zip(values, bounds, strict=True)
+    ]
+
+
+def _or_exact_reciprocal(factor):
+    """A mean is a sum times 1/n in float32. That may be read as it stands, or as 1/n itself."""
+    if factor.stretch.sources or factor.low.size != 1 or not 0 < factor.low.item() < 1:
+        return factor
+    exact = 1 / np.rint(1 / factor.low)
+    if np.float32(exact.item()) != factor.low.item():
+        return factor
+    return Bounds(np.minimum(factor.low, exact), np.maximum(factor.high, exact), factor.stretch)

@@ -15,7 +15,6 @@ from .oracle import argument_port, result_ports
 from .program import parse, with_taps
 
 TARGETS = ("tosa", "ethos-u55", "ethos-u85")
-_MISSING_ON_U55 = re.compile(r"equal|greater|select|logical_|reduce_a|cond_if|while|scf\.")
 
 
 def compile_source(source, target="tosa"):
@@ -53,7 +52,7 @@ def _check_targets(source, function, runs, targets, taps, may_refuse):
         try:
             compiled = compile_source(source, target)
         except CompileError as error:
-            if not (may_refuse and _is_fair_refusal(function, target, str(error))):
+            if not (may_refuse and _is_fair_refusal(function, str(error))):
                 raise
             continue
         # Locations and the target's name do not change what a graph computes.
@@ -71,12 +70,13 @@ def _run(compiled, inputs):
     return [outputs] if isinstance(outputs, np.ndarray) else list(outputs)
 
 
-def _is_fair_refusal(function, target, message):
-    return (
-        target == "ethos-u55"
-        and target in message
-        and _MISSING_ON_U55.search(message)
-        and any(_MISSING_ON_U55.search(op.name) for op in function.walk())
+def _is_fair_refusal(function, message):
+    """Ethos-U55 has no booleans, control flow or gather. Its error names the op and the target."""
+    return re.search(r"'(tosa|scf)\.\w+'.* ethos-u55", message) and any(
+        op.regions
+        or op.name == "tosa.gather"
+        or any(value.element == "i1" for value in (*op.operands, *op.results))
+        for op in function.walk()
     )
 
 

@@ -27,6 +27,9 @@ def apply(op, lows, highs):
         return _compare(name, lows, highs, 0)
     if name in CONVOLUTIONS or name == "tosa.matmul":
         return _bilinear(op, lows, highs)
+    if name == "tosa.mul" and op.operands[0] is op.operands[1]:
+        nearest_zero = np.clip(0, lows[0], highs[0])
+        return nearest_zero**2, np.maximum(lows[0] ** 2, highs[0] ** 2)
     if name in _EXTREME_AT_CORNERS or name == "tosa.sub":
         return _corners(op, lows, highs)
     if name in _SPECIAL:

@@ -128,7 +128,8 @@ def _attribute(op, name):
     if isinstance(attribute, ir.DenseI32ArrayAttr | ir.DenseI64ArrayAttr):
         return list(attribute)
     if isinstance(attribute, ir.DenseElementsAttr):
-        return np.array(attribute)
+        # NumPy has no int48. Only compiled graphs do, and those are never evaluated here.
+        return None if str(attribute.type.element_type) == "i48" else np.array(attribute)
     if str(attribute).startswith("dense_resource"):
         return _resource(op, attribute.type)
     return re.search(r"<(\w+)>", str(attribute))[1]

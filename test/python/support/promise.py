@@ -45,6 +45,8 @@ class Stretch:
     table_of: frozenset = frozenset()
     """The sources as seen through earlier elementwise stretches and their quantizes."""
     table_has_function: bool = False
+    uniform: bool = True
+    """Every element goes through the same function, so that one table could hold it."""
 
     @staticmethod
     def merge(stretches):
@@ -56,15 +58,22 @@ class Stretch:
             max((s.bits for s in stretches), default=0),
             frozenset().union(*(s.table_of for s in stretches)),
             any(s.table_has_function for s in stretches),
+            all(s.uniform for s in stretches),
         )
 
     @staticmethod
     def after(op, operands):
         stretch = Stretch.merge(operands)
         if not stretch.sources:
-            return stretch
+            return replace(stretch, uniform=math.prod(op.results[0].shape) == 1)
         if op.name in FUNCTIONS:
             return replace(stretch, has_function=True, table_has_function=True)
+        variables = {value for value, s in zip(op.operands, operands, strict=True) if s.sources}
+        if len(variables) > 1 and len(stretch.sources) == 1:
+            # Two paths from one tensor meet, as in hardswish: that is a function of it too.
+            stretch = replace(stretch, table_has_function=True)
+        if op.name in ("tosa.reshape", "tosa.transpose"):
+            return replace(stretch, uniform=False)
         if op.name == "tosa.mul":
             return replace(stretch, bits=operands[0].bits + operands[1].bits)
         if op.name == "tosa.reduce_sum":
@@ -88,7 +97,8 @@ class Stretch:
     @staticmethod
     def starting_at(value):
         only = frozenset([value])
-        return Stretch(only, bits=_bits(value) - 1, table_of=only)
+        uniform = getattr(value.element, "axis", None) is None
+        return Stretch(only, bits=_bits(value) - 1, table_of=only, uniform=uniform)
 
     def tolerance(self, quant, steps):
         """The steps by which a quantize of this stretch may miss the real values `steps`."""
@@ -106,7 +116,8 @@ class Stretch:
             inputs = self.sources | self.table_of if one_table else self.sources
             if (wide_result and self.has_function) or any(_bits(value) > 8 for value in inputs):
                 return np.maximum(FUNCTION_16_BIT, FUNCTION_16_BIT_SHARE * size)
-            if self.has_function and self.elementwise and len(self.sources) == 1:
+            tabular = self.elementwise and self.uniform and quant.axis is None
+            if self.has_function and tabular and len(self.sources) == 1:
                 return CORRECTLY_ROUNDED
         if not wide_result:
             return ARITHMETIC_8_BIT

@@ -196,6 +196,8 @@ class RandomGraph:
             # Past a pole, a value is infinite or not a number until it is quantized.
             if step not in (self.function, self.normalize) and self.chance(0.25):
                 x = self.pick(linear)(x)
+            if self.chance(0.1):
+                self.graph.output(x, self.result_quant(x))
             x = x.q(self.result_quant(x))
             if self.chance(0.15):
                 self.graph.output(x)
