@@ -65,7 +65,7 @@ def residual_block(g):
 
 
 def int16_linear(g):
-    x = g.input(i16(0.001), (3, 32))
+    x = g.input(i16(1e-5), (3, 32))
     g.output(layers.linear(x, g.weight(i8(0.01), (8, 32))).q("i16").op("tanh"), "i16")
 
 
