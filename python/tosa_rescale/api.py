@@ -8,7 +8,7 @@ from .errors import InputError
 from .native import Module, diagnostics_as, parse
 from .options import IO_LAYOUTS, TARGETS, require_choice
 from .ports import Port
-from .sources import Source, is_instance_of, module_bytecode, read_qdq, source_name
+from .sources import Source, is_instance_of, is_pytorch, module_bytecode, read_qdq, source_name
 
 if TYPE_CHECKING:
     from torch_mlir import ir
@@ -22,7 +22,8 @@ def compile(source: Source, target: str = "tosa", *, io_layout: str = "source") 
     """
     check_options(target, io_layout)
     name = source_name(source)
-    return lower(parse(read_qdq(source), name), name, target, io_layout)
+    module = parse(read_qdq(source), name)
+    return lower(module, name, target, io_layout, float_results=is_pytorch(source))
 
 
 def check_options(target: str, io_layout: str = "source") -> None:
@@ -31,12 +32,24 @@ def check_options(target: str, io_layout: str = "source") -> None:
     require_choice("io_layout", io_layout, IO_LAYOUTS)
 
 
-def lower(module: Module, name: str, target: str, io_layout: str = "source") -> Compiled:
-    """Lowers QDQ TOSA in place."""
+def lower(
+    module: Module,
+    name: str,
+    target: str,
+    io_layout: str = "source",
+    *,
+    float_results: bool = False,
+) -> Compiled:
+    """Lowers QDQ TOSA in place.
+
+    With `float_results`, a result that the quantizer left in float becomes an int16 port.
+    """
     check_options(target, io_layout)
     channels_last = io_layout == "nhwc"
     options = f"target={target}" + (" io-layout=nhwc" if channels_last else "")
     with diagnostics_as():
+        if float_results:
+            module.run("quantize-ports{float-results=true}")
         ports = json.loads(module.ports(channels_last=channels_last))
         module.run(f"lower-to-integer-tosa{{{options}}}")
     inputs, outputs = (tuple(map(Port.from_json, ports[side])) for side in ("inputs", "outputs"))

@@ -15,6 +15,7 @@ from .options import OUTPUT_SUFFIXES
 # How a flatbuffer spells an op's location: loc("name"("file":1:2)), either part being optional.
 _LOCATION_NAME = re.compile(r'"((?:[^"\\]|\\.)*)"(?!:\d)(?=[(),\]])')
 _LOCATION_PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+):(\d+)')
+_NOWHERE = dict.fromkeys(["file", "line", "column"])
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
 
 
@@ -38,8 +39,9 @@ def check(graph: Compiled | StrPath) -> dict[str, Any]:
     if proof.get("float_operations") and not proof["checks"]:
         raise InputError(f"{name}: error: this is float TOSA: compile it, and check the result")
     for entry in (*proof["violations"], *proof["rescales"], proof["least_headroom"] or {}):
-        if (entry.get("name") or "").startswith("loc("):
-            entry.update(parse_location(entry["name"]))
+        if entry.get("file") == "<stdin>":  # From a flatbuffer, whose own location is the name.
+            text = entry["name"] or ""
+            entry.update(parse_location(text) if text.startswith("loc(") else _NOWHERE)
     return proof
 
 

@@ -27,15 +27,19 @@ def is_instance_of(value: object, module_name: str, class_name: str) -> bool:
     return module is not None and isinstance(value, getattr(module, class_name))
 
 
+def is_pytorch(source: Source) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return suffix_of(source, (".pt2", *MLIR_SUFFIXES)) == ".pt2"
+    return is_instance_of(source, "torch.export", "ExportedProgram")
+
+
 def read_qdq(source: Source) -> bytes:
     """The source as MLIR text or bytecode."""
     if isinstance(source, str | os.PathLike):
-        if suffix_of(source, (".pt2", *MLIR_SUFFIXES)) != ".pt2":
-            return read_input(source)
-        return _import(read_program(source))
+        return _import(read_program(source)) if is_pytorch(source) else read_input(source)
     if is_instance_of(source, "torch_mlir.ir", "Module"):
         return module_bytecode(source)
-    if is_instance_of(source, "torch.export", "ExportedProgram"):
+    if is_pytorch(source):
         return _import(source)
     hint = ""
     if is_instance_of(source, "torch.nn", "Module"):

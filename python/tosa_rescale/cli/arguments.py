@@ -191,7 +191,8 @@ def _override(text: str) -> tuple[str, str]:
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
+        from importlib.metadata import distributions
 
-        print("tosa-rescale", version("tosa-rescale"))
+        versions = (package.version for package in distributions(name="tosa-rescale"))
+        print("tosa-rescale", next(versions, "(not installed)"))
         parser.exit()

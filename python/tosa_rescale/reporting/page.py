@@ -92,4 +92,4 @@ def _span(values: Sequence[float], style: str) -> str:
     if not values:
         return "not constant"
     ends = dict.fromkeys(format(value, style) for value in (min(values), max(values)))
-    return " … ".join(ends)
+    return "\N{NO-BREAK SPACE}… ".join(ends)

@@ -31,6 +31,7 @@ def error_plot(shares: Sequence[float]) -> str:
         "layer", "lowering error / allowed", shares, [_RED if x > 1 else _BLUE for x in shares]
     )
     axes.axhline(1, color=_RED, linestyle="--", linewidth=1)
+    axes.set_ylim(0, 1.1 * max(1, *shares))
     return _data_url(axes)
 
 
@@ -65,7 +66,9 @@ def _bars(row_name: str, label: str, values: Sequence[float], colour: str | list
 def _axes(row_name: str, label: str) -> Axes:
     axes = Figure(figsize=(11, 2.6), layout="constrained").subplots()
     axes.set(xlabel=f"{row_name} (row in the table)", ylabel=label, axisbelow=True)
-    axes.xaxis.set_major_locator(MaxNLocator(nbins=20, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(
+        MaxNLocator(nbins=20, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+    )
     axes.grid(axis="y", color="#e4e7eb")
     axes.spines[["top", "right"]].set_visible(False)
     return axes

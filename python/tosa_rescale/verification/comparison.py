@@ -19,7 +19,7 @@ from ..native import parse
 from ..ports import Array
 from ..sources import read_qdq
 from .float_model import FloatModel
-from .layers import describe
+from .layers import describe, is_arithmetic
 from .program import Program, Rounding, Trace, is_dequantize, is_quantize
 from .results import Layer, Output
 from .tallies import OutputTally, Tally
@@ -32,7 +32,7 @@ _RUNS_FOR_OWN_COST = 200
 class Comparison:
     def __init__(self, exported: ExportedProgram, name: str, target: str, timeout: float) -> None:
         qdq = read_qdq(exported)
-        self._shipped = lower(parse(qdq, name), name, target)
+        self._shipped = lower(parse(qdq, name), name, target, float_results=True)
         self._program = program = Program(exported)
         self._timeout = timeout
         self.inputs = self._shipped.inputs
@@ -42,7 +42,7 @@ class Comparison:
         quantizes = {node for node in program.activations if is_quantize(node)}
         by_name = {node.name: node for node in program.graph.nodes if node in quantizes}
         tapped_qdq, tapped_names = expose(qdq, by_name)
-        self._tapped = lower(parse(tapped_qdq, name), name, target)
+        self._tapped = lower(parse(tapped_qdq, name), name, target, float_results=True)
         self._taps = [by_name[name] for name in tapped_names]
         self._has_hidden_rounding = len(self._taps) < len(quantizes)
 
@@ -60,13 +60,21 @@ class Comparison:
         # The integer graph goes first: only it has a time limit for a loop that never ends.
         shipped = self._run(self._shipped, sample)
         tapped = self._run(self._tapped, sample)
-        outputs = tapped[: len(shipped)]
+        # A result that was left in float gets its scale from ranges, which may differ by build.
+        outputs = [
+            port.unrounded(other.dequantize(values)) if other.scale != port.scale else values
+            for port, other, values in zip(
+                self._shipped.outputs, self._tapped.outputs, tapped, strict=False
+            )
+        ]
         codes = dict(zip(self._taps, tapped[len(shipped) :], strict=True))
         quantized = self._program.run(sample, watch=codes)
         original = self._float_model.run(sample) if self._float_model else None
 
         for node, port in quantized.ports.items():
-            tally = self._tallies.setdefault(node, Tally(port))
+            if node not in self._tallies:
+                self._tallies[node] = Tally(port, is_arithmetic(node, self._program))
+            tally = self._tallies[node]
             tally.add_saturation(quantized.real[node])
             expected = original.real.get(node) if original else None
             tally.add_values(codes[node], port.dequantize(quantized.codes[node]), expected)
@@ -105,7 +113,12 @@ class Comparison:
         next op ignores.
         """
         unrounded = self._program.run(sample, Rounding.NONE, watch=self._tallies)
-        ideal = unrounded.real | (original.real if original else {})
+        ideal = unrounded.real
+        if original:  # A tensor with no float twin is computed from those that have one.
+            guided = self._program.run(
+                sample, Rounding.NONE, watch=self._tallies, replace=original.real
+            )
+            ideal = guided.real | original.real
         alone = self._program.run(sample, watch=self._tallies, replace=ideal)
         for node, tally in self._tallies.items():
             with np.errstate(invalid="ignore"):

@@ -1,9 +1,20 @@
 """Names a program's tensors after its modules."""
 
+import re
+
 from torch.fx import Node
 
 from ..frontend.sources import Source, source_of
 from .program import Program, is_dequantize, is_quantize
+
+_ARITHMETIC = re.compile(
+    r"(conv.*|linear|matmul|b?mm|addmm|add|sub|sum|mean|.*pool.*|relu6?|hardtanh|input)_?"
+)
+
+
+def is_arithmetic(tensor: Node, program: Program) -> bool:
+    """Whether the layer surely needs no table, which in 16 bits would be an approximation."""
+    return all(_ARITHMETIC.fullmatch(_op_name(op)) for op in _ops_behind(tensor, program))
 
 
 def describe(tensor: Node, program: Program) -> dict[str, str]:

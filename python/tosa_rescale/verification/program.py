@@ -101,7 +101,12 @@ class Program:
     def _quantize(self, node: Node, arguments: Sequence[Any], rounding: Rounding) -> Any:
         real, *parameters = arguments
         if rounding is Rounding.NONE:
-            return real
+            if real.max() < torch.inf:
+                return real
+            # A variance rounded to zero gives infinity next, which a real quantize would stop.
+            port = _port(node, arguments)
+            highest = torch.tensor(port.dequantize(np.full(port.shape, port.max)))
+            return torch.where(real < torch.inf, real, highest)
         if rounding is Rounding.RANDOM:
             port = _port(node, arguments)
             dither = torch.rand(real.shape, generator=self._random).numpy() - 0.5

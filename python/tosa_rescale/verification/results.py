@@ -67,8 +67,18 @@ class Verification:
 
     @property
     def first_lossy_layer(self) -> Layer | None:
-        """Where the quantized program first falls under `min_sqnr` (or 20 dB) of the float one."""
-        return next((x for x in self.layers if _is_under(x.quantization_sqnr, self._floor)), None)
+        """Where the quantized program first falls under `min_sqnr` (or 20 dB) of the float one.
+
+        That matters only if an output ends under it too. A layer whose successor is over it again
+        was clipped on purpose, and does not count.
+        """
+        if not any(_is_under(output.quantization_sqnr, self._floor) for output in self.outputs):
+            return None
+        measured = [layer for layer in self.layers if layer.quantization_sqnr is not None]
+        for pair in zip(measured, measured[1:] + measured[-1:], strict=True):
+            if all(_is_under(layer.quantization_sqnr, self._floor) for layer in pair):
+                return pair[0]
+        return None
 
     @property
     def worst_quantized_layer(self) -> Layer | None:
@@ -109,8 +119,8 @@ class Verification:
             )
         if first := self.first_lossy_layer:
             findings.append(
-                f"Quantization: the first layer under {self._floor:g} dB from the float model is"
-                f" {first.name}."
+                f"Quantization: the SQNR against the float model falls under {self._floor:g} dB"
+                f" at {first.name}."
             )
         return findings
 

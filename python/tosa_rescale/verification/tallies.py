@@ -10,7 +10,8 @@ from ..tables import IDENTICAL_DB
 from .results import Layer, Output
 
 # A 16-bit function may be off by 1% of its value, which is two of these at the tensor's peak.
-_WIDE_UNITS_PER_PEAK = 200
+_FUNCTION_UNITS_PER_PEAK = 200
+_FLOAT32_UNITS_PER_PEAK = 2**16  # Finer than this, PyTorch's own rounding would show.
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Tally:
     """What is known of one tensor."""
 
     port: Port
+    is_arithmetic: bool = False
     own: Noise = field(default_factory=Noise)
     quantization: Noise = field(default_factory=Noise)
     lowering: Noise = field(default_factory=Noise)
@@ -80,7 +82,8 @@ class Tally:
         elif self.port.dtype.itemsize == 1:
             unit = 1.0
         else:
-            unit = max(1.0, self.peak_steps / _WIDE_UNITS_PER_PEAK)
+            units = _FLOAT32_UNITS_PER_PEAK if self.is_arithmetic else _FUNCTION_UNITS_PER_PEAK
+            unit = max(1.0, self.peak_steps / units)
         return tolerance * unit + 2 * self.hidden_steps
 
     def result(self, description: dict[str, str], tolerance: float) -> Layer:

@@ -53,7 +53,9 @@ def test_a_layer_that_is_lowered_wrongly_is_named_alone(network, monkeypatch):
 def test_a_fault_in_the_shipped_build_alone_is_found(network, monkeypatch):
     wrong = tosa_rescale.compile(with_weights_negated(network, "middle"))
     builds, real_lower = iter([wrong]), comparison.lower
-    monkeypatch.setattr(comparison, "lower", lambda *x: next(builds, None) or real_lower(*x))
+    monkeypatch.setattr(
+        comparison, "lower", lambda *x, **k: next(builds, None) or real_lower(*x, **k)
+    )
     result = tosa_rescale.verify(network.quantized, network.samples)
     assert all(layer.passed for layer in result.layers)
     assert "more than its layers explain" in result.failures[0]
