@@ -37,8 +37,10 @@ def QuantizePorts : Pass<"quantize-ports", "ModuleOp"> {
   let options = [
     Option<"ioLayout", "io-layout", "std::string", "\"source\"",
            "source, or nhwc to move axis 1 of each rank-4 port to the end">,
-    Option<"floatResults", "float-results", "bool", "false",
-           "Return a result that is never quantized as int16 over its range">
+    Option<"partial", "partial", "bool", "false",
+           "Accept what a quantizer left in float at the ports: an argument's "
+           "one quantization serves all its readers, and a result that is "
+           "never quantized becomes int16 over its range">
   ];
   let dependentDialects = ["quant::QuantDialect", "tosa::TosaDialect"];
 }

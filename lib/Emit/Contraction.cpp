@@ -222,10 +222,6 @@ static unsigned chooseWidth(Builder &builder, const Contraction &contraction,
   return matters ? 8 : 16;
 }
 
-Real narrowed(Builder &builder, Real x) {
-  return x.approximate ? toInt16(builder, x, {}) : x;
-}
-
 Shape imageOfRows(int64_t rows) {
   // An NPU works on blocks that are about square.
   int64_t width = std::sqrt(rows);
@@ -234,9 +230,9 @@ Shape imageOfRows(int64_t rows) {
   return {width, rows / width};
 }
 
-Real contract(Builder &builder, const Contraction &contraction, Real input,
-              const Field &bias, const Demand &demand) {
-  input = narrowed(builder, input);
+Real contract(Builder &builder, const Contraction &contraction,
+              const Real &input, const Field &bias, const Demand &demand) {
+
   SmallVector<Weights> weights = contraction.weights(8);
   unsigned bits = chooseWidth(builder, contraction, input, weights[0], demand);
   if (bits == 16 && !contraction.weightBits)
@@ -248,9 +244,14 @@ Real contract(Builder &builder, const Contraction &contraction, Real input,
   result.error = boundProduct(contraction.weightError,
                               contraction.count * input.range().magnitude());
   for (const Weights &each : weights)
-    result.error += boundProduct(
-        input.error,
-        ((each.positive - each.negative) * each.term.scale).magnitude());
+    result.error += std::min(
+        boundProduct(
+            input.error,
+            ((each.positive - each.negative) * each.term.scale).magnitude()),
+        // A matmul sums along one row.
+        contraction.weightBits
+            ? kInfinity
+            : input.rowError * each.term.range().magnitude());
   if (parts.size() == 1 && weights.size() == 1)
     return accumulate(builder, contraction, parts[0], weights[0], result,
                       demand, true);

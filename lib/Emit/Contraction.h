@@ -37,12 +37,8 @@ struct Contraction {
 
 /// The result for a simple input, with `bias` along its last axis added. It is
 /// at the demand's target if that saves an op.
-Real contract(Builder &builder, const Contraction &contraction, Real input,
-              const Field &bias, const Demand &demand);
-
-/// The bits of an approximation beyond the first 16 are not worth a second
-/// part.
-Real narrowed(Builder &builder, Real x);
+Real contract(Builder &builder, const Contraction &contraction,
+              const Real &input, const Field &bias, const Demand &demand);
 
 /// The height and width of an image with a pixel for each row of a matrix.
 Shape imageOfRows(int64_t rows);

@@ -32,6 +32,9 @@ struct Real {
   /// It comes from a function, a softmax or a normalization, for which the
   /// promise is wider than for arithmetic.
   bool approximate = false;
+  /// A bound on the sum of the errors along the last axis. For a softmax it is
+  /// far below `error` times the length.
+  double rowError = kInfinity;
 
   Real() = default;
   Real(Term term) : terms{std::move(term)} {}
@@ -87,6 +90,7 @@ inline Real operator+(Real a, const Real &b) {
   a.offset = a.offset + b.offset;
   a.error += b.error;
   a.approximate |= b.approximate;
+  a.rowError = kInfinity;
   return a;
 }
 
@@ -95,6 +99,7 @@ inline Real operator*(Real a, const Field &gain) {
     term.scale = term.scale * gain;
   a.offset = a.offset * gain;
   a.error = boundProduct(a.error, gain.magnitude());
+  a.rowError = boundProduct(a.rowError, gain.magnitude());
   return a;
 }
 

@@ -248,7 +248,7 @@ void Demands::propagatePrimitive(Operation *op, const Demand &demand) {
     Demand each = demand.within(tolerance / sum.count() / 2);
     // Nothing can cancel one large term of a sum of squares.
     if (ranges.of(sum.input).lo >= 0)
-      each.window.hi = demand.window.hi;
+      each.window = {0, std::max(demand.window.hi, 0.0)};
     return need(op, sum.input, each);
   }
   eachFloat(demand.within(tolerance / 2));

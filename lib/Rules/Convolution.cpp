@@ -10,6 +10,16 @@ namespace {
 constexpr const char *kFloatWeights =
     "has a quantized input, but weights that are never quantized";
 
+/// An operand. The bits of an approximation beyond the first 16 are seldom
+/// worth a second op.
+Real narrowed(Lowering &lowering, Value value) {
+  Real x = lowering.simple(value);
+  Demand demand = lowering.demand(value);
+  bool spare =
+      x.range().magnitude() * pow2(-16) <= demand.tolerance * demand.leeway;
+  return x.approximate && spare ? toInt16(lowering.builder, x, {}) : x;
+}
+
 /// Takes the second operand from a value that is not a constant.
 void setVaryingWeights(Builder &builder, Contraction &contraction,
                        const Real &weights) {
@@ -61,7 +71,7 @@ struct Convolve : Rule<Op> {
 
     Shape from(shapeOf(op.getBias())), to(shapeOf(op).size(), 1);
     to.back() = from[0];
-    Real input = lowering.simple(op.getInput());
+    Real input = narrowed(lowering, op.getInput());
     Demand demand = lowering.demand(op);
     if (this->constants.contains(op.getBias())) {
       Field bias = lowering.real(op.getBias()).offset.reshaped(from, to);
@@ -114,7 +124,7 @@ struct FullyConnected : Rule<Op> {
     if (linear->bias)
       bias = lowering.real(linear->bias)
                  .offset.reshaped(shapeOf(op), contraction.resultShape);
-    Real input = lowering.simple(linear->matmul.getA());
+    Real input = narrowed(lowering, linear->matmul.getA());
     input = input.with(
         builder.reshape(input.codes(), {1, image[0], image[1], depth}));
     Demand demand = lowering.demand(op);
@@ -130,8 +140,8 @@ struct FullyConnected : Rule<Op> {
 struct MatMul : Rule<tosa::MatMulOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::MatMulOp op) const override {
-    Real a = lowering.simple(op.getA());
-    Real b = narrowed(builder, lowering.simple(op.getB()));
+    Real a = narrowed(lowering, op.getA());
+    Real b = narrowed(lowering, op.getB());
     Demand demand = lowering.demand(op);
     int64_t depth = productsPerResult(op);
     if (depth <= kMaxProducts)
@@ -154,7 +164,7 @@ struct MatMul : Rule<tosa::MatMulOp> {
   /// So many products of bytes fit int32.
   static constexpr int64_t kMaxProducts = 1 << 15;
 
-  Real product(tosa::MatMulOp op, Real a, const Real &b,
+  Real product(tosa::MatMulOp op, const Real &a, const Real &b,
                const Demand &demand) const {
     Contraction contraction{.resultShape = Shape(shapeOf(op)),
                             .weightBits = 0,
@@ -167,8 +177,9 @@ struct MatMul : Rule<tosa::MatMulOp> {
                                   builder.scalar(b.zeroPoint, b.codes.bits()));
                             }};
     setVaryingWeights(builder, contraction, b);
-    a.approximate |= b.approximate && a.term().isNarrow();
-    return contract(builder, contraction, a, 0, demand);
+    Real result = contract(builder, contraction, a, 0, demand);
+    result.approximate |= b.approximate;
+    return result;
   }
 };
 

@@ -48,6 +48,8 @@ struct Reshape : Rule<tosa::ReshapeOp> {
       term.scale = term.scale.reshaped(from, to);
     }
     x.offset = x.offset.reshaped(from, to);
+    if (from.empty() || to.empty() || from.back() != to.back())
+      x.rowError = kInfinity;
     return lowering.bind(op, x);
   }
 };

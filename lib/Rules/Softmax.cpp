@@ -123,9 +123,12 @@ struct Softmax : Rule<tosa::MulOp> {
         Real(logits.term()) -
         logits.with(maximumOver(builder, logits.codes(), over->axes));
 
+    auto relativeErrorOf = [&](const Exponential &e) {
+      return e.relative + std::expm1(logits.error);
+    };
     auto errorOf = [&](const Exponential &e) {
       return e.absolute * (1 + count * largest) +
-             2 * largest * (e.relative + std::expm1(logits.error));
+             2 * largest * relativeErrorOf(e);
     };
     // The table's 16-bit results are multiplied by a 16-bit inverse.
     Exponential method = byTable(builder, logits);
@@ -146,12 +149,15 @@ struct Softmax : Rule<tosa::MulOp> {
       inverse = toInt16(builder, inverse, {0, 1.001});
 
     Real p = multiply(builder, e, inverse, demand.within(budget / 8));
-    p.error += errorOf(method) + largest * sum.error;
     p.approximate = true;
     if (!demand.target) {
       p = collapse(builder, p, demand);
       p = p.with(builder.clamp(p.codes(), {0, std::ceil(1 / p.scale())}));
     }
+    if (over->axes == Shape{typeOf(op).getRank() - 1})
+      p.rowError = count * (p.error + 2 * method.absolute) +
+                   2 * relativeErrorOf(method) + sum.error;
+    p.error += errorOf(method) + largest * sum.error;
     return lowering.bind(op, p);
   }
 };

@@ -35,7 +35,7 @@ LogicalResult requireStaticShapes(func::FuncOp function) {
 }
 
 /// The type of the quantizes that are the only readers of `argument`.
-Type portType(BlockArgument argument, ArrayRef<Join> joins) {
+Type portType(BlockArgument argument, ArrayRef<Join> joins, bool partial) {
   if (argument.use_empty())
     return Quantization::symmetric(1, 8).type(elementOf(argument));
   SetVector<Type> types;
@@ -53,7 +53,7 @@ Type portType(BlockArgument argument, ArrayRef<Join> joins) {
         reached.insert_range(join->receivers);
       else if (picksElements(reader) || isa<tosa::ClampOp>(reader))
         reached.insert(reader->getResult(0));
-      else
+      else if (!partial)
         return nullptr;
     }
   // An axis of quantization does not survive data movement.
@@ -64,7 +64,7 @@ Type portType(BlockArgument argument, ArrayRef<Join> joins) {
 }
 
 /// The type whose codes hold the returned `value`.
-Type resultType(Value value, Facts &facts, bool floatResults) {
+Type resultType(Value value, Facts &facts, bool partial) {
   Origins origins = OriginFinder(facts).of(value);
   if (std::optional<Quantization> common = origins.common()) {
     Value first = origins.quantized.front();
@@ -74,14 +74,14 @@ Type resultType(Value value, Facts &facts, bool floatResults) {
   // Picking among quantized values needs no calibration.
   double reach = facts.ranges.of(value).magnitude();
   if (std::isinf(reach) || origins.fromArgument ||
-      (origins.computed && !floatResults))
+      (origins.computed && !partial))
     return nullptr;
   unsigned bits = origins.computed ? 16 : 32;
   double step = std::max(reach, 1e-30) / (bits == 16 ? INT16_MAX : pow2(24));
   return Quantization::symmetric(float(step), bits).type(elementOf(value));
 }
 
-void quantizePorts(func::FuncOp function, bool floatResults) {
+void quantizePorts(func::FuncOp function, bool partial) {
   Block &body = function.front();
   OpBuilder builder = OpBuilder::atBlockBegin(&body);
   auto isFloatTensor = [](Value value) {
@@ -90,8 +90,9 @@ void quantizePorts(func::FuncOp function, bool floatResults) {
   if (llvm::any_of(body.getArguments(), isFloatTensor)) {
     std::vector<Join> joins = findJoins(function);
     for (BlockArgument argument : body.getArguments())
-      if (Type port =
-              isFloatTensor(argument) ? portType(argument, joins) : nullptr) {
+      if (Type port = isFloatTensor(argument)
+                          ? portType(argument, joins, partial)
+                          : nullptr) {
         RankedTensorType real = typeOf(argument);
         argument.setType(real.clone(port));
         auto dequantize =
@@ -110,7 +111,7 @@ void quantizePorts(func::FuncOp function, bool floatResults) {
     } else if (isFloatTensor(value)) {
       if (!facts)
         facts.emplace(function);
-      if (Type port = resultType(value, *facts, floatResults))
+      if (Type port = resultType(value, *facts, partial))
         result.set(QuantizeOp::create(builder, value.getLoc(),
                                       typeOf(value).clone(port), value));
     }
@@ -157,7 +158,7 @@ struct QuantizePortsPass : impl::QuantizePortsBase<QuantizePortsPass> {
       if (failed(requireStaticShapes(function)) ||
           failed(verifyQuantizedTypes(function)))
         return signalPassFailure();
-      quantizePorts(function, floatResults);
+      quantizePorts(function, partial);
       if (ioLayout == "nhwc")
         moveChannelsLast(function);
     }

@@ -49,7 +49,7 @@ def lower(
     options = f"target={target}" + (" io-layout=nhwc" if channels_last else "")
     with diagnostics_as():
         if float_results:
-            module.run("quantize-ports{float-results=true}")
+            module.run("quantize-ports{partial=true}")
         ports = json.loads(module.ports(channels_last=channels_last))
         module.run(f"lower-to-integer-tosa{{{options}}}")
     inputs, outputs = (tuple(map(Port.from_json, ports[side])) for side in ("inputs", "outputs"))
