@@ -7,7 +7,7 @@ from . import flatbuffer
 from .files import StrPath, atomic_output, suffix_of
 from .native import parse
 from .options import DEFAULT_TIMEOUT_SECONDS, OUTPUT_SUFFIXES
-from .ports import Array, Port, require_count
+from .ports import Array, Port, in_order
 from .reference import Runner
 
 
@@ -43,24 +43,24 @@ class Compiled:
                 file.write(self.bytecode)
 
     def run(
-        self, *inputs: object, timeout: float = DEFAULT_TIMEOUT_SECONDS
+        self, *inputs: object, timeout: float = DEFAULT_TIMEOUT_SECONDS, **named: object
     ) -> Array | tuple[Array, ...]:
         """Runs the graph on the reference model, with real values in and out.
 
-        Takes NumPy arrays or torch tensors. Returns an array, or a tuple for several outputs.
-        Raises `RunError` after `timeout` seconds.
+        Takes NumPy arrays or torch tensors, in order or by name. Returns an array, or a tuple for
+        several outputs. Raises `RunError` after `timeout` seconds.
         """
-        require_count(inputs, [port.name for port in self.inputs])
-        codes = [port.quantize(x) for port, x in zip(self.inputs, inputs, strict=True)]
+        values = in_order(inputs, named, [port.name for port in self.inputs])
+        codes = [port.quantize(x) for port, x in zip(self.inputs, values, strict=True)]
         results = zip(self.outputs, self._run(codes, timeout), strict=True)
         return _one_or_tuple([port.dequantize(result) for port, result in results])
 
     def run_codes(
-        self, *inputs: object, timeout: float = DEFAULT_TIMEOUT_SECONDS
+        self, *inputs: object, timeout: float = DEFAULT_TIMEOUT_SECONDS, **named: object
     ) -> Array | tuple[Array, ...]:
         """Like `run`, with the integer codes that the device would take and return."""
-        require_count(inputs, [port.name for port in self.inputs])
-        codes = [port.checked_codes(x) for port, x in zip(self.inputs, inputs, strict=True)]
+        values = in_order(inputs, named, [port.name for port in self.inputs])
+        codes = [port.checked_codes(x) for port, x in zip(self.inputs, values, strict=True)]
         return _one_or_tuple(self._run(codes, timeout))
 
     @cached_property

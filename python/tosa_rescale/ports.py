@@ -1,6 +1,6 @@
 """A graph's inputs and outputs, and the conversion between real values and their codes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -105,8 +105,13 @@ def checked_integers(array: Array, name: str, low: int, high: int) -> Array:
     return array
 
 
-def require_count(given: Sequence[object], names: Sequence[str]) -> None:
-    if len(given) != len(names):
-        raise InputError(
-            f"the graph takes {len(names)} input(s) ({', '.join(names)}), not {len(given)}"
-        )
+def in_order(
+    given: Sequence[object], named: Mapping[str, object], names: Sequence[str]
+) -> list[object]:
+    """One value for each name, bound like the arguments of a call."""
+    takes = f"the graph takes {len(names)} input(s) ({', '.join(names)})"
+    if len(given) + len(named) != len(names):
+        raise InputError(f"{takes}, not {len(given) + len(named)}")
+    if missing := [name for name in names[len(given) :] if name not in named]:
+        raise InputError(f"{takes}, and '{missing[0]}' is missing")
+    return [*given, *(named[name] for name in names[len(given) :])]

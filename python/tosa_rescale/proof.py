@@ -31,7 +31,7 @@ def check(graph: Compiled | StrPath) -> dict[str, Any]:
         name, is_flatbuffer = os.fspath(graph), suffix_of(graph, OUTPUT_SUFFIXES) == ".tosa"
         content = read_input(graph)
         if is_flatbuffer:
-            content = flatbuffer.deserialize(content, name)
+            content = _name_unlocated_ops(flatbuffer.deserialize(content, name))
     with diagnostics_as(InputError):
         proof: dict[str, Any] = json.loads(parse(content, name).proof())
     if not proof["operations"]:
@@ -43,6 +43,14 @@ def check(graph: Compiled | StrPath) -> dict[str, Any]:
             text = entry["name"] or ""
             entry.update(parse_location(text) if text.startswith("loc(") else _NOWHERE)
     return proof
+
+
+def _name_unlocated_ops(text: bytes) -> bytes:
+    """Names each op that has no location after its result in the text, such as `%12`."""
+    if not (empty := re.search(rb'^(#loc\d*) = loc\(""', text, re.MULTILINE)):
+        return text
+    op = re.compile(rb"^( *(%\d+)\b.*) loc\(" + empty[1] + rb"\)$", re.MULTILINE)
+    return op.sub(rb'\1 loc("\2")', text)
 
 
 def parse_location(text: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from .arm_tools import ToolFailure, run_tool
 from .errors import InputError, RunError
 from .files import StrPath, read_input
 from .options import DEFAULT_TIMEOUT_SECONDS
-from .ports import Array, checked_array, checked_integers, require_count
+from .ports import Array, checked_array, checked_integers, in_order
 
 
 def run_tosa(
@@ -49,7 +49,7 @@ class Runner:
     def run(self, *inputs: object, timeout: float) -> list[Array]:
         if not timeout > 0:
             raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
-        require_count(inputs, [tensor.name for tensor in self.inputs])
+        in_order(inputs, {}, [tensor.name for tensor in self.inputs])
         input_files = [f"input_{index}.npy" for index in range(len(self.inputs))]
         output_files = [f"output_{index}.npy" for index in range(len(self.outputs))]
         description = {

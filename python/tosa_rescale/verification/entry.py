@@ -1,18 +1,19 @@
 """`verify`: reads its arguments, and feeds the samples to a comparison."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 import torch
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
 from ..api import check_options
 from ..errors import InputError
 from ..files import StrPath
 from ..options import DEFAULT_TIMEOUT_SECONDS, DEFAULT_TOLERANCE_STEPS, MLIR_SUFFIXES
-from ..ports import Array, Port, checked_array, require_count
+from ..ports import Array, Port, checked_array, in_order
 from ..samples import load_samples
 from ..sources import read_program, source_name
 from .comparison import Comparison
@@ -32,7 +33,7 @@ def verify(
 ) -> Verification:
     """Runs the integer graph, and compares each tensor with the quantized program's.
 
-    `inputs` is an iterable of input tuples (or of tensors), or NumPy files. With `float_model`,
+    `inputs` is an iterable of tensors, tuples or dicts, or NumPy files. With `float_model`,
     the result also says what quantization lost, and `min_sqnr` can demand a least accuracy.
     """
     check_options(target)
@@ -76,6 +77,6 @@ def _samples(
         yield from load_samples(items, ports).rows
         return
     for item in items:
-        row = item if isinstance(item, tuple | list) else (item,)
-        require_count(row, [port.name for port in ports])
+        given, named = ((), item) if isinstance(item, Mapping) else (tree_leaves(item), {})
+        row = in_order(given, named, [port.name for port in ports])
         yield [checked_array(x, port.name, port.shape) for x, port in zip(row, ports, strict=True)]

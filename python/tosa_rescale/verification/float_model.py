@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
+from torch.utils._pytree import tree_unflatten
 
 from ..errors import InputError
 from ..ports import Array
@@ -33,8 +34,9 @@ class FloatModel:
         producers = {tensor: _producer(tensor) for tensor in tensors}
         ours = quantized.run(sample, Rounding.NONE, watch=set(producers.values()))
         try:
+            call = Call(*tree_unflatten(quantized.arguments(sample), quantized.in_spec))
             with torch.no_grad():
-                self._program = Program(export(model, Call((*quantized.arguments(sample),), {})))
+                self._program = Program(export(model, call))
             outside_regions = self._program.activations.intersection(self._program.graph.nodes)
             theirs = self._program.run(sample, watch=outside_regions)
         except Exception as error:  # The user's model may raise anything.

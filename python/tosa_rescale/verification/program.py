@@ -42,6 +42,7 @@ def is_dequantize(node: Node) -> bool:
 class Program:
     def __init__(self, exported: ExportedProgram) -> None:
         self._module = exported.module(check_guards=False)
+        self.in_spec = exported.call_spec.in_spec
         self.graph = self._module.graph
         self.outputs: list[Node] = [
             x for x in tree_leaves(self.graph.output_node().args) if isinstance(x, Node)

@@ -32,6 +32,13 @@ def test_run_takes_arrays_lists_and_tensors(add_file):
         np.testing.assert_array_equal(result, SUM)
 
 
+def test_inputs_may_be_named(add_file):
+    compiled = tosa_rescale.compile(add_file)
+    np.testing.assert_array_equal(compiled.run(right=RIGHT, left=LEFT), SUM)
+    with pytest.raises(InputError, match="'right' is missing"):
+        compiled.run(LEFT, left=LEFT)
+
+
 def test_run_codes_takes_and_returns_codes(add_file):
     result = tosa_rescale.compile(add_file).run_codes([[17, -43, 4, 117]], [[148, 228, 23, 253]])
     assert (result.dtype, result.tolist()) == (np.int8, [[25, 5, -20, 126]])

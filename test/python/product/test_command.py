@@ -173,6 +173,21 @@ def test_check_shows_an_overflow_in_any_graph(command, tmp_path, name):
     assert "2147483647" in result.out
 
 
+def test_check_names_an_op_that_has_no_location(command, tmp_path):
+    import tosa_tools.tosa_serializer as arm
+
+    writer, attribute = arm.TosaSerializer(""), arm.TosaSerializerAttribute()
+    block = writer.currRegion.currBasicBlock
+    for name in ("x", "y"):
+        block.addTensor(name, [4], arm.DType.INT32)
+    block.addInput("x")
+    block.addOutput("y")
+    attribute.AddAttribute()
+    writer.addOperator(arm.Op.ADD, ["x", "x"], ["y"], attribute)
+    (tmp_path / "other.tosa").write_bytes(writer.serialize())
+    assert command("check", "other.tosa").out.startswith("other.tosa: error: tosa.add '%0'")
+
+
 def test_check_does_not_prove_what_it_cannot_read(command, add_file, tmp_path):
     command("compile", add_file, "-o", "a.tosa")
     (tmp_path / "cut.tosa").write_bytes((tmp_path / "a.tosa").read_bytes()[:300])

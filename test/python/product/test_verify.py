@@ -124,6 +124,18 @@ def test_branches_loops_and_plain_outputs():
     assert "argmax" in result.layers[-1].ops
 
 
+def test_keyword_inputs_and_dict_outputs():
+    class Gated(nn.Module):
+        def forward(self, x, unused=None, gate=None):
+            return {"gated": x * gate.sigmoid()}
+
+    torch.manual_seed(0)
+    samples = [{"gate": torch.randn(1, 32), "x": torch.randn(1, 32)} for _ in range(3)]
+    quantized = tosa_rescale.quantize(Gated(), samples, activations="int16", verbose=False)
+    result = tosa_rescale.verify(quantized, samples, float_model=Gated(), min_sqnr=50)
+    assert result.passed, str(result)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
