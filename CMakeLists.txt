@@ -40,6 +40,10 @@ endforeach()
 include_directories(SYSTEM ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
 include_directories(include)
 add_compile_options(-Wall -Wextra -Wno-deprecated-declarations -Wno-unused-parameter -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC's optimizer raises these falsely, inside std::optional and std::string.
+  add_compile_options(-Wno-maybe-uninitialized -Wno-restrict -Wno-stringop-overflow)
+endif()
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 
 add_subdirectory(include/TosaRescale)
