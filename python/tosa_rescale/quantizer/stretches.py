@@ -21,7 +21,8 @@ class Stretches:
         self.inner = set(masked_scores)
         self.root: dict[Node, Node] = {}
         for node in nodes:
-            self.inner.update(_steps_of_norm(node))
+            if steps := _steps_of_norm(node):
+                self.inner.update(steps, _steps_before_gain_and_offset(node))
         for node in nodes:
             if (root := self._root_of(node)) is not None:
                 self.root[node] = root
@@ -88,3 +89,12 @@ def _is_centred(node: Node, users: set[Node]) -> bool:
     x, mean = node.args[:2]
     is_mean = isinstance(mean, Node) and op_of(mean) is aten.mean and mean.args[0] is x
     return isinstance(mean, Node) and is_mean and only_user(mean) is node
+
+
+def _steps_before_gain_and_offset(normalized: Node) -> list[Node]:
+    steps = [normalized]
+    for op in (aten.mul, aten.add):
+        user = only_user(steps[-1])
+        if user and op_of(user) is op and variable_inputs(user) == steps[-1:]:
+            steps.append(user)
+    return steps[:-1]

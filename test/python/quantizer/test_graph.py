@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from benchmarks.accuracy import sqnr
 from models.harness import Lambda, normal
+from models.test_layers import written_layer_norm, written_rms_norm
 from quantizer.reading import outline, quantizations, quantized
 
 MAP = (1, 4, 8, 8)
@@ -23,7 +24,11 @@ MAP = (1, 4, 8, 8)
         (Lambda(lambda x: x.sigmoid() > 0.3), "| sigmoid | gt"),
         (Lambda(lambda x, w: x * w, w=torch.randn(8)), "| mul |"),
         (Lambda(lambda x, w: (x @ w + 1) * 2, w=torch.randn(8, 3)), "| linear |"),
-        (Lambda(lambda x: x * x.pow(2).mean(-1, True).rsqrt()), "| pow mean rsqrt mul |"),
+        (Lambda(written_rms_norm, gain=torch.randn(8)), "| pow mean add rsqrt mul mul |"),
+        (
+            Lambda(written_layer_norm, gain=torch.randn(8)),
+            "| mean sub pow mean add sqrt div mul add |",
+        ),
     ],
 )
 def test_what_is_kept_whole(model, expected):
