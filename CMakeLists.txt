@@ -36,6 +36,7 @@ foreach(library IN LISTS MLIR_EXPORTED_TARGETS)
     set_property(TARGET ${library} PROPERTY INTERFACE_LINK_LIBRARIES ${dependencies})
   endif()
 endforeach()
+target_link_libraries(MLIRRemarkStreamer INTERFACE LLVMRemarks)
 
 include_directories(SYSTEM ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
 include_directories(include)

@@ -9,6 +9,10 @@ from .toolchain import BUILD, LLVM, output_of
 
 HERE = Path(__file__).parent
 
+pytestmark = pytest.mark.skipif(
+    not (BUILD / "CMakeCache.txt").exists(), reason="needs the build tree of `make build`"
+)
+
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
