@@ -36,7 +36,7 @@ build: .venv/installed
 	.venv/bin/cmake -S . -B build -G Ninja --log-level=WARNING \
 		-DMLIR_DIR="$(MLIR_DIR)" -DPython_EXECUTABLE="$(VENV)/bin/python" \
 		-DCMAKE_COMPILE_WARNING_AS_ERROR=$(WERROR)
-	.venv/bin/cmake --build build --parallel $(shell nproc)
+	.venv/bin/cmake --build build
 	.venv/bin/cmake --install build --component python --prefix "$(CURDIR)/python"
 
 lint: .venv/installed
