@@ -20,6 +20,10 @@ OUR_QUANTIZERS = ("int8", "int16", "auto")
 PEER_QUANTIZERS = ("arm8", "arm16", "xnnpack")
 
 
+def _side_of(quantizer: str) -> str:
+    return "ours" if quantizer in OUR_QUANTIZERS else "peer"
+
+
 class Bench(ExitStack):
     """A result that could not be had is `{"error": cause}`, and is listed in `failures`."""
 
@@ -45,7 +49,7 @@ class Bench(ExitStack):
 
     def quantize(self, name: str, quantizer: str) -> Result:
         return self._ask(
-            "ours" if quantizer in OUR_QUANTIZERS else "peer",
+            _side_of(quantizer),
             f"quantize {name} with {quantizer}",
             action="quantize",
             program=self.path(name, "float", "pt2"),
@@ -62,7 +66,7 @@ class Bench(ExitStack):
     def simulate(self, name: str, quantizer: str) -> Result:
         program, data = self.program(name, quantizer), self.path(name, "pt")
         label = f"simulate {name} ({quantizer})"
-        return self._ask("ours", label, action="simulate", program=program, data=data)
+        return self._ask(_side_of(quantizer), label, action="simulate", program=program, data=data)
 
     def compile(self, side: str, name: str, quantizer: str, target: str, run: bool) -> Result:
         """Gives `seconds`, `peak_mib`, with `run` also `sqnr`, and for an NPU Vela's estimates."""

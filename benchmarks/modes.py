@@ -1,5 +1,6 @@
 """The comparisons of models that the benchmark can print."""
 
+import math
 from statistics import geometric_mean
 
 import torch
@@ -69,6 +70,8 @@ def accuracy(bench: Bench, names: list[str], quantizers: list[str]) -> None:
 
     def measure(name: str, quantizer: str) -> str:
         simulated = bench.simulate(name, quantizer)
+        if simulated.get("sqnr") == math.inf:
+            return "not quantized"
         lowered = bench.compile("ours", name, quantizer, "tosa", run=True)
         text = cell("sqnr", ".1f", lowered, simulated)
         if "sqnr" not in lowered or "sqnr" not in simulated:

@@ -1,4 +1,4 @@
-"""tosa-rescale's side of the benchmark, with the same two functions as `peer`."""
+"""tosa-rescale's side of the benchmark, with the same functions as `peer`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +8,9 @@ import torch
 from torch.export import ExportedProgram
 
 import tosa_rescale
+from tosa_rescale.frontend import load_program
+
+load = load_program
 
 
 def quantize(

@@ -16,6 +16,8 @@ from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+load = torch.export.load
+
 # The profiles that ExecuTorch's EthosUCompileSpec derives for each NPU.
 _PROFILES = {
     "tosa": "TOSA-1.0+INT+int16+int4+cf",

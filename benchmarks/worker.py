@@ -41,7 +41,7 @@ def _simulate(_: Any, program: str, data: str) -> dict[str, Any]:
 
 
 def _compile(side: Any, program: str, data: str | None, target: str, output: str) -> dict[str, Any]:
-    quantized = torch.export.load(program)
+    quantized = side.load(program)
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5", encoding="utf-8")  # Resets the peak.
     resident, start = _memory_mib("VmRSS"), time.perf_counter()

@@ -43,6 +43,7 @@ class Simulator:
         self._module, self._samples, self._choices = module, samples, choices
         self._site_of = {_rounded_at(node): site for site in choices for node in site.sources}
         self._measured = _measured_nodes(module)
+        self.rows = range(len(samples))
         self._expected = [self._run(inputs, lambda _, value: value) for inputs in samples]
 
     def _run(self, inputs: FlatInputs, visit: Visit) -> list[Tensor]:

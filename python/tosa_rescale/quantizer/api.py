@@ -65,7 +65,7 @@ def quantize(
         calibration: Typical inputs, each a tensor, a tuple of arguments or a dict of them.
         activations: "int8", "int16", or "auto", which widens as little as it can to reach
             `target_sqnr` or to come within 2 dB of all-int16.
-        target: The target that the result will be compiled for.
+        target: What the result will be compiled for, which sets the cost of each int16 op.
         target_sqnr: In dB, against the float model, on the calibration data.
         overrides: A width for each of these modules, named as by `named_modules()`.
         verbose: Shows progress on a terminal, and prints the `Summary` to standard error. It is
@@ -105,12 +105,10 @@ def quantize(
 
         bar.set_description("choosing widths")
         if activations == "auto":
-            wide = choose_wide_sites(
-                simulator, sites, pinned, len(samples), target_sqnr, bar.update
-            )
+            wide = choose_wide_sites(simulator, sites, pinned, target, target_sqnr, bar.update)
         else:
             wide = {site for site in sites if pinned.get(site, activations) == "int16"}
-        sqnr = simulator.sqnr(wide, range(len(samples)))
+        sqnr = simulator.sqnr(wide, simulator.rows)
         chosen = {
             node: choices[site]["int16" if site in wide else "int8"]
             for site in sites

@@ -1,7 +1,9 @@
 """Chooses the sites to widen to int16: those that buy the most accuracy for their cycles."""
 
 import bisect
+import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from torch.fx import Node
 
@@ -12,19 +14,29 @@ from .placement import Site
 from .ranges import Width
 
 # Where the target is out of reach, the search settles for this much less than all-int16.
-CEILING_MARGIN_DB = 2.0
+_CEILING_MARGIN_DB = 2.0
 _SEARCH_SAMPLES = 16
 _NARROWING_TRIALS = 24
-# An Ethos-U85-256 needs twice the cycles for int16, at these rates for int8.
-_PRODUCTS_PER_CYCLE = 256
-_ELEMENTS_PER_CYCLE = 4
+
+
+class _Rates(NamedTuple):
+    """Roughly how much work in int16 costs one cycle more than the same work in int8."""
+
+    elements: float
+    layer_products: float
+    matmul_products: float
+
+
+_U85 = _Rates(4, 256, 128)
+# Ethos-U55 has no int16 matmul, and the compiler builds one from several passes.
+_RATES = {"tosa": _U85, "ethos-u55": _Rates(1, 128, 4), "ethos-u85": _U85}
 
 
 def choose_wide_sites(
     simulator: Simulator,
     sites: list[Site],
     pinned: dict[Site, Width],
-    samples: int,
+    target: str,
     target_sqnr: float,
     on_trial: Callable[[], object],
 ) -> set[Site]:
@@ -35,15 +47,15 @@ def choose_wide_sites(
         on_trial()
         return simulator.sqnr(fixed.union(widened), rows)
 
-    everything = range(samples)
-    subset = range(0, samples, -(-samples // _SEARCH_SAMPLES))
+    everything = simulator.rows
+    subset = everything[:: math.ceil(len(everything) / _SEARCH_SAMPLES)]
     if (narrowest := sqnr([], everything)) >= target_sqnr:
         return fixed
-    goal = _goal(target_sqnr, sqnr(free, everything))
+    goal = min(target_sqnr, sqnr(free, everything) - _CEILING_MARGIN_DB)
     if narrowest >= goal:
         return fixed
     harm = simulator.harm(subset)
-    ranked = sorted(free, key=lambda site: -harm[site] / _widening_cost(site))
+    ranked = sorted(free, key=lambda site: -harm[site] / _widening_cost(site, _RATES[target]))
 
     def extend(widened: list[Site], rows: Sequence[int]) -> list[Site]:
         """Adds the shortest run of the best remaining sites that reaches the goal."""
@@ -64,26 +76,23 @@ def choose_wide_sites(
     return fixed.union(widened)
 
 
-def _goal(target_sqnr: float, widest: float) -> float:
-    return min(target_sqnr, widest - CEILING_MARGIN_DB)
-
-
-def _widening_cost(site: Site) -> float:
-    """Roughly the cycles that int16 adds to writing the tensors and to multiplying by them."""
-    elements = sum(_size(node) for node in site.sources)
-    users = {user for node in site.nodes for user in node.users}
-    return 1 + elements / _ELEMENTS_PER_CYCLE + sum(map(_products, users)) / _PRODUCTS_PER_CYCLE
+def _widening_cost(site: Site, rates: _Rates) -> float:
+    """The cycles that int16 adds to writing the tensors and to multiplying by them."""
+    users = dict.fromkeys(user for node in site.nodes for user in node.users)
+    writing = sum(map(_size, site.sources)) / rates.elements
+    return 1 + writing + sum(_multiplying_cost(user, rates) for user in users)
 
 
 def _size(node: Node) -> int:
     return int(node.meta["val"].numel())
 
 
-def _products(node: Node) -> int:
+def _multiplying_cost(node: Node, rates: _Rates) -> float:
     if op_of(node) in MATMULS:
-        return _size(node) * int(argument_of(node, 0).meta["val"].shape[-1])
+        depth = int(argument_of(node, 0).meta["val"].shape[-1])
+        return _size(node) * depth / rates.matmul_products
     if op_of(node) in LAYERS:
-        weight = argument_of(node, 1).meta["val"]
+        depth = int(argument_of(node, 1).meta["val"].shape[1:].numel())
         walked = argument_of(node, 0) if op_of(node) in TRANSPOSED_CONVOLUTIONS else node
-        return _size(walked) * int(weight.shape[1:].numel())
+        return _size(walked) * depth / rates.layer_products
     return 0
