@@ -13,6 +13,13 @@ from .errors import Error
 _MAX_MESSAGE_LINES = 8
 _MAX_LINE_LENGTH = 400
 _NOISE = re.compile("PLEASE submit a bug report|ML\ufffdR|note: see current operation")
+_ENVIRONMENT = {
+    # Otherwise a failing tool spends seconds attaching gdb or a symbolizer to itself.
+    "PATH": os.devnull,
+    "LLVM_DISABLE_SYMBOLIZATION": "1",
+    # The tools copy the weights several times, and huge pages save a third of their time.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 class ToolFailure(Exception):
@@ -30,22 +37,16 @@ def _program(name: str) -> Path:
 
 
 def run_tool(
-    name: str,
-    arguments: list[str],
-    *,
-    stdin: bytes = b"",
-    directory: Path | None = None,
-    timeout: float | None = None,
+    name: str, arguments: list[str], directory: Path, timeout: float | None = None
 ) -> None:
     process = subprocess.run(
         [_program(name), *arguments],
-        input=stdin,
+        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         cwd=directory,
         timeout=timeout,
-        # With a PATH, a failing tool spends seconds attaching gdb or a symbolizer to itself.
-        env={**os.environ, "PATH": os.devnull, "LLVM_DISABLE_SYMBOLIZATION": "1"},
+        env=os.environ | _ENVIRONMENT,
         check=False,
     )
     if process.returncode != 0:

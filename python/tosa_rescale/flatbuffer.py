@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from flatbuffers.number_types import Int32Flags, Uint32Flags
@@ -15,6 +15,9 @@ from flatbuffers.table import Table
 
 from .arm_tools import ToolFailure, run_tool
 from .errors import CompileError, InputError
+
+SOURCE_FILE = "<flatbuffer>"  # The file in the locations of a deserialized graph.
+_LEAST_BYTES_FOR_BLOBS = 2**20
 
 # Field numbers and enum values of the schema, tosa.fbs.
 _NAME = 0  # Of a region, a block and a tensor alike, and a location's text.
@@ -43,32 +46,46 @@ def _require_flatbuffer(content: bytes, name: str) -> None:
         raise InputError(f"{name}: error: not a TOSA flatbuffer")
 
 
-def has_loop(content: bytes) -> bool:
+@contextmanager
+def _refusing_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, struct.error):
+        raise InputError(f"{name}: error: the TOSA flatbuffer is cut off or damaged") from None
+
+
+def has_loop(content: bytes, name: str) -> bool:
     """Only a graph with several regions is searched, so a plain one costs nothing."""
-    return len(_regions(content)) > 1 and any(
-        operator.GetSlot(_slot(_OPERATOR_OP), 0, Uint32Flags) == _WHILE_LOOP
-        for operator in _operators(content)
-    )
+    with _refusing_damage(name):
+        return len(_regions(content)) > 1 and any(
+            operator.GetSlot(_slot(_OPERATOR_OP), 0, Uint32Flags) == _WHILE_LOOP
+            for operator in _operators(content)
+        )
 
 
 def serialize(bytecode: bytes, name: str) -> bytes:
-    try:
-        with _translated(bytecode, "--serialize") as file, mmap.mmap(file.fileno(), 0) as content:
+    with tempfile.TemporaryDirectory(prefix="tosa-rescale-") as directory:
+        source = Path(directory, SOURCE_FILE)
+        if len(bytecode) < _LEAST_BYTES_FOR_BLOBS:
+            source.write_bytes(bytecode)
+        else:
+            from .weight_blobs import write_with_blobs
+
+            write_with_blobs(bytecode, source)
+        try:
+            result = _translate(source, "--serialize")
+        except ToolFailure as failure:
+            raise CompileError(f"{name}: error: cannot serialize the graph:\n{failure}") from None
+        with result.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
             _require_distinct_regions(content, name)
             _name_blocks_as_regions(content)
-            return content[:]
-    except ToolFailure as failure:
-        raise CompileError(f"{name}: error: cannot serialize the graph:\n{failure}") from None
+        return result.read_bytes()
 
 
-@contextmanager
-def _translated(content: bytes, *options: str) -> Iterator[BinaryIO]:
+def _translate(source: Path, *options: str) -> Path:
     # The result goes to a file: the tool prints its warnings to standard output.
-    with tempfile.TemporaryDirectory(prefix="tosa-rescale-") as directory:
-        result = Path(directory, "result")
-        run_tool("tosa-translate", [*options, "-o", str(result)], stdin=content)
-        with result.open("r+b") as file:
-            yield file
+    run_tool("tosa-translate", [*options, source.name, "-o", "result"], source.parent)
+    return source.with_name("result")
 
 
 def _require_distinct_regions(content: mmap.mmap, file_name: str) -> None:
@@ -96,19 +113,22 @@ def _name_blocks_as_regions(content: mmap.mmap) -> None:
 def deserialize(flatbuffer: bytes, name: str) -> bytes:
     """MLIR text in generic syntax, which unlike the custom one is the same in each version."""
     _require_flatbuffer(flatbuffer, name)
-    arguments = ["--deserialize", "--mlir-print-op-generic", "--mlir-print-debuginfo"]
-    try:
-        with _translated(flatbuffer, *arguments) as file:
-            # The tool spells out a default of the TOSA 1.1 draft, which older MLIR refuses.
-            return file.read().replace(b" <{input_unsigned = false}>", b"")
-    except ToolFailure as failure:
-        raise InputError(f"{name}: error: cannot read the TOSA flatbuffer:\n{failure}") from None
+    options = ["--deserialize", "--mlir-print-op-generic", "--mlir-print-debuginfo"]
+    with tempfile.TemporaryDirectory(prefix="tosa-rescale-") as directory:
+        source = Path(directory, SOURCE_FILE)
+        source.write_bytes(flatbuffer)
+        try:
+            text = _translate(source, *options).read_bytes()
+        except ToolFailure as failure:
+            raise InputError(f"{name}: error: cannot read the flatbuffer:\n{failure}") from None
+    # The tool spells out a default of the TOSA 1.1 draft, which older MLIR refuses.
+    return text.replace(b" <{input_unsigned = false}>", b"")
 
 
 def signature(flatbuffer: bytes, name: str) -> tuple[list[Tensor], list[Tensor]]:
     """The inputs and the outputs of the main block, read without touching the weights."""
     _require_flatbuffer(flatbuffer, name)
-    try:
+    with _refusing_damage(name):
         block = _tables(_regions(flatbuffer)[0], _REGION_BLOCKS)[0]
         tensors = {_name(tensor): tensor for tensor in _tables(block, _BLOCK_TENSORS)}
         inputs, outputs = (
@@ -116,8 +136,6 @@ def signature(flatbuffer: bytes, name: str) -> tuple[list[Tensor], list[Tensor]]
             for field in (_BLOCK_INPUTS, _BLOCK_OUTPUTS)
         )
         return [_port(*i, name) for i in inputs], [_port(*o, name) for o in outputs]
-    except (LookupError, TypeError, ValueError, struct.error):
-        raise InputError(f"{name}: error: the TOSA flatbuffer is cut off or damaged") from None
 
 
 def producer_locations(content: bytes) -> dict[str, str]:

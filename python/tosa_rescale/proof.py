@@ -39,7 +39,7 @@ def check(graph: Compiled | StrPath) -> dict[str, Any]:
     if proof.get("float_operations") and not proof["checks"]:
         raise InputError(f"{name}: error: this is float TOSA: compile it, and check the result")
     for entry in (*proof["violations"], *proof["rescales"], proof["least_headroom"] or {}):
-        if entry.get("file") == "<stdin>":  # From a flatbuffer, whose own location is the name.
+        if entry.get("file") == flatbuffer.SOURCE_FILE:  # The stored location is in the name.
             text = entry["name"] or ""
             entry.update(parse_location(text) if text.startswith("loc(") else _NOWHERE)
     return proof

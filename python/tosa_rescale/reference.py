@@ -39,7 +39,7 @@ class Runner:
     def __init__(self, content: bytes, name: str) -> None:
         self._name = name
         self.inputs, self.outputs = flatbuffer.signature(content, name)
-        if flatbuffer.has_loop(content):
+        if flatbuffer.has_loop(content, name):
             from .long_loops import without_trip_limit
 
             content = without_trip_limit(content, name)

@@ -1,7 +1,6 @@
 """NumPy files of sample inputs and outputs."""
 
 import zipfile
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -86,9 +85,9 @@ def _read_arrays(path: StrPath, first_position: int) -> list[tuple[str, Array]]:
             if isinstance(content, np.ndarray):
                 return [(f"arr_{first_position}", content)]
             if sum(member.file_size for member in content.zip.infolist()) > MAX_FILE_BYTES:
-                raise InputError(f"{path}: error: it unpacks to over {MAX_FILE_BYTES:,} bytes")
+                raise ValueError(f"it unpacks to more than the limit, {MAX_FILE_BYTES:,} bytes")
             return list(content.items())
-        except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        except Exception as error:  # NumPy, zipfile and zlib report damage with many types.
             raise InputError(f"{path}: error: cannot read the NumPy file: {error}") from None
 
 

@@ -99,9 +99,10 @@ def _run(arguments: Namespace) -> int:
     names = [port.name for port in graph.outputs]
     if len(names) != 1 and Path(arguments.output).suffix.lower() == ".npy":
         raise InputError(f"the graph has {len(names)} outputs, so they need a .npz, not a .npy")
+    if graph.inputs and not arguments.inputs:
+        raise InputError(f"give --inputs for {', '.join(port.name for port in graph.inputs)}")
     samples = load_samples(arguments.inputs, graph.inputs)
-    if not arguments.codes:
-        _warn_of_codes(graph.inputs, samples.rows[0])
+    _check_kind_of_values(graph.inputs, samples.rows[0], arguments.codes)
     results = [
         run(*row, timeout=arguments.timeout)
         for row in tqdm(samples.rows, desc="run", unit="sample", leave=False, disable=None)
@@ -114,9 +115,17 @@ def _run(arguments: Namespace) -> int:
     return 0
 
 
-def _warn_of_codes(ports: Sequence[Port | Tensor], row: Sequence[Array]) -> None:
+def _check_kind_of_values(
+    ports: Sequence[Port | Tensor], row: Sequence[Array], are_codes: bool
+) -> None:
     for port, array in zip(ports, row, strict=True):
-        if isinstance(port, Port) and port.scale is not None and array.dtype == port.dtype:
+        if isinstance(port, Tensor):
+            if array.dtype.kind == "f":
+                raise InputError(
+                    "a .tosa holds no scales, so it takes integer codes; for real values, run"
+                    " the model that it was compiled from"
+                )
+        elif not are_codes and port.scale is not None and array.dtype == port.dtype:
             print(
                 f"warning: the {array.dtype} array for '{port.name}' is read as real values;"
                 " pass --codes if it holds codes",
@@ -126,7 +135,7 @@ def _warn_of_codes(ports: Sequence[Port | Tensor], row: Sequence[Array]) -> None
 
 def _verify(arguments: Namespace) -> int:
     program = arguments.input
-    suffix_of(program, [".pt2"])
+    suffix_of(program, [".pt2"])  # Before the seconds that importing torch takes.
     from ..verification import verify
 
     result = verify(program, arguments.inputs, min_sqnr=arguments.min_sqnr, **_options(arguments))

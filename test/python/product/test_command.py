@@ -217,6 +217,8 @@ def test_run_on_codes(command, add_file):
     for model in (["a.tosa"], [add_file, "--codes"]):
         assert command("run", *model, "--inputs", "codes.npz", "-o", "out.npy").err == ""
         assert np.load("out.npy").tolist() == [[25, 5, -20, 126]]
+    np.savez("real.npz", LEFT, RIGHT)
+    assert "holds no scales" in command("run", "a.tosa", "--inputs", "real.npz", "-o", "o.npy").err
     assert "pass --codes" in command("run", add_file, "--inputs", "codes.npz", "-o", "out.npy").err
 
 

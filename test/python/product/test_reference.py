@@ -75,6 +75,19 @@ def test_vela_reads_control_flow(graph):
     assert vela.estimate(serialized(graph.text), "ethos-u85").cycles > 0
 
 
+@pytest.mark.parametrize("element", ["i8", "i16", "i32"])
+def test_large_weights_serialize_like_small_ones(element, monkeypatch):
+    graph = Graph()
+    for _ in range(2):
+        weights = graph.rng.integers(-128, 128, (64, 129))
+        graph.output(graph.const(weights, element).transpose(1, 0))
+    graph.output(graph.const(np.full(5000, -7), element).transpose(0))
+    plain = serialized(graph.text)
+    monkeypatch.setattr(flatbuffer, "_LEAST_BYTES_FOR_BLOBS", 0)
+    assert serialized(graph.text) == plain
+    np.testing.assert_array_equal(run_tosa(graph.text.encode())[1], weights.T)
+
+
 def test_a_damaged_flatbuffer_is_refused():
     content = serialized(two_branches().text)
     for length in range(8, len(content) - 200, 97):
