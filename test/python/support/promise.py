@@ -47,6 +47,8 @@ class Stretch:
     table_has_function: bool = False
     uniform: bool = True
     """Every element goes through the same function, so that one table could hold it."""
+    composite: bool = False
+    """One function feeds another that no table can join it with, as in a softmax."""
 
     @staticmethod
     def merge(stretches):
@@ -59,6 +61,7 @@ class Stretch:
             frozenset().union(*(s.table_of for s in stretches)),
             any(s.table_has_function for s in stretches),
             all(s.uniform for s in stretches),
+            any(s.composite for s in stretches),
         )
 
     @staticmethod
@@ -67,7 +70,8 @@ class Stretch:
         if not stretch.sources:
             return replace(stretch, uniform=math.prod(op.results[0].shape) == 1)
         if op.name in FUNCTIONS:
-            return replace(stretch, has_function=True, table_has_function=True)
+            composite = stretch.composite or (stretch.has_function and not stretch.uniform)
+            return replace(stretch, has_function=True, table_has_function=True, composite=composite)
         variables = {value for value, s in zip(op.operands, operands, strict=True) if s.sources}
         if len(variables) > 1 and len(stretch.sources) == 1:
             # Two paths from one tensor meet, as in hardswish: that is a function of it too.
@@ -107,7 +111,7 @@ class Stretch:
         if not self.sources:
             # A front end may divide a constant by its scale in float32.
             return np.maximum(CORRECTLY_ROUNDED, size * 2.0**-22)
-        if self.has_function and self.has_sum:
+        if self.composite or (self.has_function and self.has_sum):
             if wide_result:
                 return np.maximum(NORMALIZATION_16_BIT, FUNCTION_16_BIT_SHARE * size)
             return NORMALIZATION_8_BIT
