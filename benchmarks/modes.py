@@ -3,8 +3,6 @@
 import math
 from statistics import geometric_mean
 
-import torch
-
 from tosa_rescale.vela import NPUS
 
 from . import zoo
@@ -99,7 +97,7 @@ def auto(bench: Bench, names: list[str], quantizers: list[str]) -> None:
                 [
                     f"{name}, {quantizer}",
                     cell("seconds", ".1f", quantizing),
-                    cell("share", ".0%", _int16_share(bench, name, quantizer)),
+                    cell("int16_share", ".0%", quantizing),
                     cell("sqnr", ".1f", ours, peer),
                     cell("cycles", ",", ours, peer),
                     ratio("cycles", ".2f", ours, peer),
@@ -107,14 +105,6 @@ def auto(bench: Bench, names: list[str], quantizers: list[str]) -> None:
             )
     print_table(
         "Each pair is tosa-rescale / ExecuTorch with Arm's quantizer in int16 throughout.",
-        ["Model", "Seconds to quantize", "Tensors in int16", "SQNR dB", "U85 cycles", "Share"],
+        ["Model", "Seconds to quantize", "Quantizes to int16", "SQNR dB", "U85 cycles", "Share"],
         rows,
     )
-
-
-def _int16_share(bench: Bench, name: str, quantizer: str) -> Result:
-    if not (path := bench.path(name, quantizer, "pt2")).exists():
-        return {}
-    nodes = torch.export.load(path).graph.nodes
-    dtypes = [node.args[-1] for node in nodes if ".quantize_per_tensor" in str(node.target)]
-    return {"share": dtypes.count(torch.int16) / len(dtypes)}

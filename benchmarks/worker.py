@@ -17,7 +17,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-import torch.ao.quantization.fx._decomposed  # Registers the ops that a quantized .pt2 names.
 
 from .accuracy import sqnr
 
@@ -33,7 +32,8 @@ def _quantize(side: Any, program: str, data: str, quantizer: str, output: str) -
     quantized = side.quantize(float_program, calibration, quantizer)
     seconds = time.perf_counter() - start
     torch.export.save(quantized, output)
-    return {"seconds": seconds}
+    types = [x.args[-1] for x in quantized.graph.nodes if ".quantize_per_tensor" in str(x.target)]
+    return {"seconds": seconds, "int16_share": types.count(torch.int16) / max(len(types), 1)}
 
 
 def _simulate(_: Any, program: str, data: str) -> dict[str, Any]:

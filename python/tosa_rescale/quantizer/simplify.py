@@ -15,19 +15,25 @@ from .graphs import (
     argument_of,
     constant_of,
     describe,
+    is_float,
     module_paths,
     only_user,
     regions_of,
     set_bias,
 )
-from .ops import LAYERS, MATMULS, TRANSPOSED_CONVOLUTIONS, aten, has_tag, op_of
+from .ops import LAYERS, MATMULS, TRANSPOSED_CONVOLUTIONS, aten, has_tag, is_elementwise, op_of
 from .regions import sink_constants
+
+_INTEGER_STEPS = frozenset(
+    [aten.add, aten.sub, aten.mul, aten.sum, aten.reshape, aten.unsqueeze, aten.expand, aten.slice]
+)
 
 
 def simplify(module: GraphModule) -> None:
     for node in module.graph.nodes:
         if op_of(node) in (aten.view, aten._unsafe_view):
             node.target = aten.reshape.default  # A view needs strides that these edits may change.
+    _move_casts_before_integer_arithmetic(module)
     _fold_constants(module)
     module.graph.eliminate_dead_code()
     for node in list(module.graph.nodes):
@@ -43,6 +49,29 @@ def simplify(module: GraphModule) -> None:
 def _replace(node: Node, replacement: Node) -> None:
     node.replace_all_uses_with(replacement)
     node.graph.erase_node(node)
+
+
+def _move_casts_before_integer_arithmetic(module: GraphModule) -> None:
+    """For a mask of 0s and 1s, `1 - mask` is safe, but that cannot be proved of any integer.
+
+    Where only floats are made of the result, the operands become floats, which get a range.
+    """
+    for node in reversed(module.graph.nodes):
+        if op_of(node) not in _INTEGER_STEPS or node.kwargs.get("dtype"):
+            continue
+        feeds_floats = all(is_float(user) and is_elementwise(user) for user in node.users)
+        operands = node.all_input_nodes
+        if feeds_floats and all(map(_is_integer, [node, *operands])):
+            for operand in operands:
+                cast = add_call(node, node, aten._to_copy.default, operand)
+                cast.kwargs = {"dtype": torch.float32}
+                cast.meta["val"] = operand.meta["val"].float()
+                node.replace_input_with(operand, cast)
+            node.meta["val"] = node.meta["val"].float()
+
+
+def _is_integer(node: Node) -> bool:
+    return getattr(node.meta.get("val"), "dtype", None) in (torch.int32, torch.int64)
 
 
 def _fold_constants(module: GraphModule) -> None:

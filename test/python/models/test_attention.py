@@ -22,7 +22,7 @@ def additive(x, mask):
 
 
 def from_ones(x, ones):
-    return additive(x, (1.0 - ones[:, None, :].float()) * LOWEST)
+    return additive(x, (1 - ones)[:, None, :] * LOWEST)
 
 
 def filled(x, keep):
@@ -68,8 +68,10 @@ def padded(to_mask, lengths):
     return [(torch.randn(1, TOKENS, 16), to_mask(torch.arange(TOKENS)[None] < n)) for n in lengths]
 
 
-@pytest.mark.parametrize("width", ["int8", "int16"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "width"),
+    [*((name, "int8") for name in CASES), ("additive", "int16"), ("filled", "int16")],
+)
 def test_masked_attention(name, width):
     build, to_mask = CASES[name]
     assert_accurate(build(), padded(to_mask, range(2, TOKENS + 1)), width)

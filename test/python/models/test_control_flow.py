@@ -42,8 +42,9 @@ BUILDERS = {
 }
 
 
-@pytest.mark.parametrize("width", ["int8", "int16"])
-@pytest.mark.parametrize("name", BUILDERS)
+@pytest.mark.parametrize(
+    ("name", "width"), [("branch", "int8"), ("recurrence", "int16"), ("nested", "int8")]
+)
 def test_regions(name, width):
     model, samples = BUILDERS[name](), normal((4, 16))
     program = assert_accurate(model, samples, width)

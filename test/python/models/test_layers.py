@@ -47,6 +47,11 @@ def function(body, *shapes, **builders):
     return case(lambda: Lambda(body, **{name: make() for name, make in builders.items()}), *shapes)
 
 
+def masked_mean():
+    model = Lambda(lambda x, mask: (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
+    return model, [(torch.randn(SEQUENCE), (torch.arange(6)[None] <= n).long()) for n in range(6)]
+
+
 def lookup():
     model = nn.Sequential(nn.Embedding(20, 16), nn.Linear(16, 16))
     return model, [(torch.randint(20, (1, 6)),) for _ in range(8)]
@@ -123,6 +128,7 @@ CASES = {
         b=lambda: torch.randn(16),
     ),
     "embedding": lookup,
+    "masked_mean": masked_mean,
     "lstm": function(
         lambda x, rnn: rnn(x)[0], (3, 1, 16), rnn=lambda: nn.LSTM(16, 16, bidirectional=True)
     ),
@@ -138,7 +144,12 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("width", ["int8", "int16"])
-@pytest.mark.parametrize("name", CASES)
+# These lower differently in int16. The rest would only repeat what the networks test.
+IN_INT16 = ["transposed", "norms", "unit_vectors", "division", "statistics", "embedding"]
+
+
+@pytest.mark.parametrize(
+    ("name", "width"), [(name, "int8") for name in CASES] + [(name, "int16") for name in IN_INT16]
+)
 def test_layers(name, width):
     assert_accurate(*CASES[name](), width)
