@@ -39,9 +39,11 @@ add_library(TosaRescaleObjects OBJECT
   Transforms/Diagnose.cpp
   Transforms/InsertRescales.cpp
   Transforms/Legalize.cpp
+  Transforms/NpuForms.cpp
   Transforms/Pipeline.cpp
   Transforms/Ports.cpp
   Transforms/Simplify.cpp
+  Transforms/SplitJoins.cpp
   Transforms/StripQuantizedTypes.cpp
   Transforms/Transposes.cpp
 )

@@ -65,6 +65,17 @@ def LegalizeForTarget : Pass<"legalize-for-target", "ModuleOp"> {
   let dependentDialects = ["tosa::TosaDialect"];
 }
 
+def ChooseNpuForms : Pass<"choose-npu-forms", "ModuleOp"> {
+  let summary = "Rewrite integer TOSA into equal forms that cost fewer cycles";
+  let description = [{
+    Puts lone rescales, tables and transposes behind an elementwise op that
+    changes nothing, where the target's cost table says that this is faster, and
+    avoids the copies that Vela makes for reshapes. It does nothing for `tosa`.
+  }];
+  let options = [TargetOption];
+  let dependentDialects = ["tosa::TosaDialect"];
+}
+
 def VerifyRescales : Pass<"verify-rescales", "ModuleOp"> {
   let summary = "Prove that no input can overflow integer TOSA";
   let description = [{

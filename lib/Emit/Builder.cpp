@@ -226,8 +226,15 @@ Codes Builder::transpose(Codes a, ArrayRef<int64_t> permutation) {
 Codes Builder::slice(Codes a, ArrayRef<int64_t> start, ArrayRef<int64_t> size) {
   if (a.shape() == size)
     return a;
+  Shape first(start);
+  if (auto inner = a.value.getDefiningOp<SliceOp>())
+    if (std::optional<Shape> before = constantShape(inner.getStart())) {
+      a.value = inner.getInput1();
+      for (auto [at, offset] : llvm::zip(first, *before))
+        at += offset;
+    }
   return {
-      create<SliceOp>(type(size, a.bits()), a.value, shape(start), shape(size)),
+      create<SliceOp>(type(size, a.bits()), a.value, shape(first), shape(size)),
       a.range};
 }
 

@@ -10,7 +10,9 @@ static Term product(Builder &builder, Term x, Term y, int shift) {
     x = widenTo16(builder, x);
     y = widenTo16(builder, y);
   }
-  if (x.zeroPoint != 0 || y.zeroPoint != 0 || x.codes.bits() == 1) {
+  // On an NPU the rescales are free, and let each operand keep its own shape.
+  if (x.zeroPoint != 0 || y.zeroPoint != 0 || x.codes.bits() == 1 ||
+      builder.target.isNpu) {
     x.codes = builder.centre(x.codes, x.zeroPoint);
     y.codes = builder.centre(y.codes, y.zeroPoint);
   }

@@ -1,6 +1,7 @@
 // Sums that cannot overflow, and maxima in the form that the target runs best.
 
-#include "Emit/Arithmetic.h"
+#include "Emit/Contraction.h"
+#include "Emit/Pool.h"
 
 namespace mlir::tosa_rescale::qdq {
 
@@ -54,6 +55,36 @@ static Real sumAlong(Builder &builder, const Term &x, int64_t axis,
   return sum;
 }
 
+/// A sum over axes between the first and the last, in a form made for images.
+static std::optional<Real> sumAsImage(Builder &builder, const Real &x,
+                                      ArrayRef<int64_t> axes,
+                                      const Demand &demand) {
+  ArrayRef<int64_t> shape = x.codes().shape();
+  int64_t channels = countOf(shape.drop_front(axes.back() + 1));
+  if (!builder.target.isNpu || !x.term().isNarrow() || channels < 8 ||
+      axes.back() - axes.front() + 1 != int64_t(axes.size()))
+    return std::nullopt;
+  ArrayRef<int64_t> summed = shape.slice(axes.front(), axes.size());
+  Shape size =
+      summed.size() == 2 ? Shape(summed) : imageOfRows(countOf(summed));
+  if (std::max(size[0], size[1]) > 128)
+    return std::nullopt;
+  Real image = x.with(
+      builder.reshape(x.codes(), {countOf(shape.take_front(axes.front())),
+                                  size[0], size[1], channels}));
+
+  const Costs &costs = builder.target.costs;
+  double inStrips = costs.stripSum + costs.windowSum / size[0];
+  if (costs.averagePool < std::min(inStrips, costs.reduceSum))
+    if (auto mean = averagePool(builder, image * countOf(size), {size}, demand))
+      return mean;
+  if (costs.reduceSum <= inStrips || !(x.term().centred() * size[0]).fits(16))
+    return std::nullopt;
+  Real strips = sumWindows(builder, image, {{size[0], 1}}, {});
+  return sumWindows(builder, toInt16(builder, strips, {}), {{1, size[1]}},
+                    demand);
+}
+
 Real sumOver(Builder &builder, const Real &x, ArrayRef<int64_t> axes,
              const Demand &demand) {
   if (axes.empty())
@@ -65,6 +96,11 @@ Real sumOver(Builder &builder, const Real &x, ArrayRef<int64_t> axes,
     remaining *= std::exchange(reduced[axis], 1);
     if (llvm::is_contained(axes, axis - 1))
       merged[axis] *= std::exchange(merged[axis - 1], 1);
+  }
+  if (std::optional<Real> sum = sumAsImage(builder, x, axes, demand)) {
+    for (Term &term : sum->terms)
+      term.codes = builder.reshape(term.codes, reduced);
+    return *sum;
   }
   Real sum = x.with(builder.reshape(x.codes(), merged));
   sum.error = boundProduct(x.error, remaining);
@@ -83,9 +119,40 @@ Real sumOver(Builder &builder, const Real &x, ArrayRef<int64_t> axes,
   return sum;
 }
 
+static Codes maxPool(Builder &builder, Codes x, const Window &window) {
+  return {builder.create<tosa::MaxPool2dOp>(
+              builder.type(window.resultShape(x.shape()), x.bits()), x.value,
+              window.kernel, window.stride, window.pad),
+          x.range};
+}
+
+/// A pool works on many channels at once, but never across them. So it first
+/// folds each row into one group of channels, which a transpose then lays out
+/// along the width.
+static Codes pooledMaximum(Builder &builder, Codes x) {
+  Shape reduced(x.shape());
+  int64_t length = std::exchange(reduced.back(), 1), rows = countOf(reduced);
+  int64_t group = length % 16 == 0 ? 16 : length % 8 == 0 ? 8 : length;
+  if (group < length)
+    x = maxPool(builder, builder.reshape(x, {1, rows, length / group, group}),
+                {{1, length / group}});
+  x = builder.transpose(builder.reshape(x, {1, 1, rows, group}), {0, 1, 3, 2});
+  return builder.reshape(maxPool(builder, x, {{1, group}}), reduced);
+}
+
 Codes maximumOver(Builder &builder, Codes x, ArrayRef<int64_t> axes) {
-  for (int64_t axis : axes)
-    x.value = builder.reduce<tosa::ReduceMaxOp>(x.value, axis);
+  const Costs &costs = builder.target.costs;
+  for (int64_t axis : axes) {
+    int64_t length = x.shape()[axis], rows = countOf(x.shape()) / length;
+    // A kernel is at most 256 wide, and an axis at most 65,536 long.
+    bool poolable = x.bits() <= 16 && axis + 1 == int64_t(x.shape().size()) &&
+                    length >= 8 && length <= (length % 16 ? 256 : 4096) &&
+                    rows >= 8 && rows <= 1 << 16;
+    if (poolable && costs.pooledMax < costs.reduceMax)
+      x = pooledMaximum(builder, x);
+    else
+      x.value = builder.reduce<tosa::ReduceMaxOp>(x.value, axis);
+  }
   return x;
 }
 

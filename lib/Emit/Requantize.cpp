@@ -131,13 +131,15 @@ static Quantization commonQuantization(ArrayRef<Real> values,
   if (demand.target)
     return *demand.target;
   double unit = reach / pow2(29);
-  // A power-of-two gain leaves the finest operand exact.
+  // A power-of-two gain leaves the finest operand exact, and a carrier as it
+  // is.
   double finest = kInfinity;
   for (const Real &x : values)
     if (x.isSimple())
       finest = std::min(finest, x.scale());
   if (finest < kInfinity)
-    unit = finest * pow2(ceilLog2(unit / finest / 2));
+    unit = finest *
+           pow2(ceilLog2(unit / finest * (finest < 2 * unit ? 0.999 : 1.001)));
   return {unit, 0, Interval::symmetric(std::ceil(reach / unit) + 1), 32};
 }
 

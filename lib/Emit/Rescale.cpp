@@ -8,6 +8,7 @@
 // R5. Unsigned types meet only signed types of at most 16 bits.
 
 #include "Emit/Builder.h"
+#include "Graph/Quantization.h"
 #include "Numerics/Multiplier.h"
 
 namespace mlir::tosa_rescale::qdq {
@@ -44,15 +45,18 @@ static Value emit(Builder &builder, Value input, const Rescale &rescale) {
       rescale.outputUnsigned);
 }
 
-/// Ethos-U55 rescales int32 by a multiplication for each run of equal shifts.
-static void shareShift(MutableArrayRef<Multiplier> multipliers) {
-  constexpr int kSpareBits = 8;
+/// Gives all channels the shortest shift, if that moves no result by more than
+/// `error`. An NPU then needs a single multiplication.
+static bool shareShift(MutableArrayRef<Multiplier> multipliers, Interval input,
+                       double error) {
   int shift = llvm::min_element(multipliers, [](Multiplier a, Multiplier b) {
                 return a.shift < b.shift;
               })->shift;
+  if (input.magnitude() * pow2(-shift - 1) > error)
+    return false;
   for (Multiplier &m : multipliers)
-    if (m.shift - shift <= kSpareBits)
-      m = {std::llround(std::ldexp(m.gain(), shift)), shift};
+    m = {std::llround(std::ldexp(m.gain(), shift)), shift};
+  return true;
 }
 
 static bool isLegalZeroPoint(unsigned bits, double zeroPoint) { // R1
@@ -81,10 +85,18 @@ Codes Builder::rescale(Codes a, double zeroPoint, const Field &wanted,
   for (double each : gain.values())
     rescale.multipliers.push_back(
         Multiplier::nearest(each, a.bits() == 48 ? 16 : 32));
-  if (!target.hasWideRescale && a.value.getDefiningOp<RescaleOp>())
-    shareShift(rescale.multipliers);
-
   Interval input = a.range - zeroPoint;
+  // The second stage after an int48 sum cannot fuse into the convolution.
+  if (target.isNpu && !gain.isUniform() && a.bits() == 32 &&
+      a.value.getDefiningOp<RescaleOp>() &&
+      shareShift(rescale.multipliers, input,
+                 Quantization::multiplierError(bits)) &&
+      target.costs.channelMultiply < target.costs.channelRescale &&
+      input.magnitude() * gain.magnitude() < pow2(28)) {
+    int shift = rescale.multipliers.front().shift;
+    Codes scaled = multiply(a, (gain * pow2(shift)).rounded(), shift);
+    return this->rescale(scaled, 0, 1, bits, outputZeroPoint);
+  }
   bool legal =
       a.bits() == 48 || llvm::all_of(rescale.multipliers, [&](Multiplier m) {
         return m.shift >= Multiplier::kMinShift &&

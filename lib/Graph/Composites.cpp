@@ -106,6 +106,8 @@ static std::optional<Quotient> matchInverse(Value value, Constants &constants) {
 std::optional<Quotient> matchQuotient(Operation *op, Constants &constants) {
   if (op->getNumResults() != 1)
     return std::nullopt;
+  if (isa<PowOp>(op) && constants.scalar(op->getOperand(1)) == 0.5)
+    return Quotient{op->getOperand(0), op->getOperand(0), 0.5};
   if (!isa<MulOp>(op))
     return matchInverse(op->getResult(0), constants);
   for (int side : {1, 0})

@@ -23,6 +23,8 @@ struct Quotient {
   Value numerator;
   Value denominator;
   double power;
+
+  bool isSquareRoot() const { return numerator == denominator && power != 1; }
 };
 
 /// gain * d / sqrt(sum(d^2) + epsilon), with d = x, or x less its mean.

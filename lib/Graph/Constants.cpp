@@ -185,6 +185,22 @@ Constants::Constants(Operation *root) {
   });
 }
 
+static Field concatenate(Operation *op, ArrayRef<Field> operands) {
+  ArrayRef<int64_t> shape = shapeOf(op->getResult(0));
+  Field::Values values(countOf(shape));
+  Shape begin(shape.size(), 0);
+  for (auto [operand, field] : llvm::zip(op->getOperands(), operands)) {
+    Field::Values part = field.expanded(shapeOf(operand));
+    View::of(shape)
+        .sliced(begin, shapeOf(operand))
+        .forEach([&, next = part.begin()](int64_t i) mutable {
+          values[i] = *next++;
+        });
+    begin[axisOf(op)] += shapeOf(operand)[axisOf(op)];
+  }
+  return Field(shape, std::move(values));
+}
+
 /// Packs codes into the integer type of their quantization.
 static QuantizedConstant store(const Field &codes, Quantization quantization,
                                Value value) {
@@ -221,6 +237,23 @@ std::optional<QuantizedConstant> Constants::quantized(Value value) {
       return code < 0 ? code + offset : code - offset;
     });
     return store(codes, *quantization, value);
+  }
+  if (isa<tosa::ConcatOp>(op)) {
+    SmallVector<Field> codes, scales, zeroPoints;
+    unsigned bits = 8;
+    for (Value operand : op->getOperands()) {
+      std::optional<QuantizedConstant> part = quantized(operand);
+      if (!part)
+        return std::nullopt;
+      codes.push_back(part->signedCodes());
+      scales.push_back(part->quantization.scale);
+      zeroPoints.push_back(part->quantization.zeroPoint);
+      bits = std::max(bits, part->quantization.bits);
+    }
+    return store(concatenate(op, codes),
+                 {concatenate(op, scales), concatenate(op, zeroPoints),
+                  Interval::ofBits(bits), bits},
+                 value);
   }
   auto change = viewChange(op);
   if (!change && !isa<DequantizeOp, tosa::ReshapeOp, tosa::IdentityOp>(op))
@@ -289,18 +322,7 @@ Field Constants::compute(Operation *op) {
   if (!isa<tosa::ConcatOp>(op))
     return evaluateElementwise(op, operands);
 
-  Field::Values values(countOf(shape));
-  Shape begin(shape.size(), 0);
-  for (auto [operand, field] : llvm::zip(op->getOperands(), operands)) {
-    Field::Values part = field.expanded(shapeOf(operand));
-    View::of(shape)
-        .sliced(begin, shapeOf(operand))
-        .forEach([&, next = part.begin()](int64_t i) mutable {
-          values[i] = *next++;
-        });
-    begin[axisOf(op)] += shapeOf(operand)[axisOf(op)];
-  }
-  return Field(shape, std::move(values));
+  return concatenate(op, operands);
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -45,7 +45,8 @@ public:
   Field evaluate(Value value);
   /// The value of a member whose elements are all equal.
   std::optional<double> scalar(Value value);
-  /// A member that is a dequantize, perhaps transposed, reshaped or sliced.
+  /// A member that is a dequantize, perhaps transposed, reshaped, sliced or
+  /// joined.
   std::optional<QuantizedConstant> quantized(Value value);
 
 private:

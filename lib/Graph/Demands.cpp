@@ -166,6 +166,9 @@ void Demands::propagateComposite(Operation *op, const Demand &demand) {
   if (auto norm = matchNormalization(op, constants))
     return need(op, norm->over.input, Demand());
   if (auto quotient = matchQuotient(op, constants)) {
+    if (quotient->isSquareRoot())
+      return need(op, quotient->denominator,
+                  {{0, largest * largest}, tolerance * tolerance});
     if (quotient->numerator)
       need(op, quotient->numerator, Demand());
     return need(op, quotient->denominator, Demand());

@@ -42,6 +42,10 @@ struct Quantization {
   }
   /// How far a value may be from the truth before it is rounded to a code.
   double tolerance() const;
+  /// The steps that the last multiplier may cost, beside that.
+  static double multiplierError(unsigned bits) {
+    return bits == 8 ? 0.0002 : 0.01;
+  }
 
   bool operator==(const Quantization &) const = default;
 };

@@ -113,9 +113,12 @@ bool Stretches::isTabulated(Value value) const {
   auto quantize = value.getDefiningOp<QuantizeOp>();
   if (!quantize || stretch.root == value || stretch.needsTable)
     return stretch.needsTable;
-  if (stretch.beyondRescale &&
-      (stretch.hasInnerQuantize || stretch.length > 1 ||
-       (preferTables && Quantization::of(value)->bits == 8)))
+  if (stretch.beyondRescale && (stretch.hasInnerQuantize || stretch.length > 1))
+    return true;
+  // An NPU looks up a table as it writes the root, but rescales in a new pass.
+  auto source = sourceOf(stretch.root);
+  if (preferTables && Quantization::of(value)->bits == 8 &&
+      (stretch.beyondRescale || source.getDefiningOp<QuantizeOp>()))
     return true;
   // Codes that are read both inside and outside the stretch must be the same
   // codes, and a rescale breaks ties another way than evaluation does.

@@ -8,6 +8,20 @@ Field::Field(ArrayRef<int64_t> shape, Values values)
     sizes.clear();
     elements.resize(1);
   }
+  // Likewise along each axis, so that a scale by channel is seen to be one.
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    int64_t inner = countOf(ArrayRef(sizes).drop_front(axis + 1));
+    int64_t repeated = inner * (sizes[axis] - 1);
+    bool repeats = repeated > 0;
+    for (auto at = elements.begin(); repeats && at != elements.end();
+         at += inner + repeated)
+      repeats = std::equal(at, at + repeated, at + inner);
+    if (repeats) {
+      View view = View::of(sizes);
+      view.strides[axis] = 0;
+      *this = gathered(view);
+    }
+  }
 }
 
 Field Field::alongAxis(int64_t rank, int64_t axis, Values values) {

@@ -14,7 +14,8 @@ public:
   using Values = SmallVector<double, 1>;
 
   Field(double value = 0) : elements{value} {}
-  /// Equal values collapse to one of rank 0, which fits any tensor.
+  /// An axis along which nothing changes gets size 1, and equal values collapse
+  /// to one of rank 0, which fits any tensor.
   Field(ArrayRef<int64_t> shape, Values values);
   static Field alongAxis(int64_t rank, int64_t axis, Values values);
 

@@ -42,7 +42,7 @@ struct Divide : Rule<Op> {
           exponent, builder.shiftLeft(
                         builder.shiftRight(builder.leadingZeros(size), 5), 8));
 
-    Codes above = centred(x);
+    Codes above = quotient->isSquareRoot() ? size : centred(x);
     Codes up = builder.subtract(builder.leadingZeros(builder.abs(above)), 1);
     Codes product =
         builder.multiply(builder.shiftLeft(above, up), mantissa, 31);
@@ -55,6 +55,8 @@ struct Divide : Rule<Op> {
     if (divisors.clearance() > 0 || std::isinf(reach))
       reach = std::min(reach, x.range().magnitude() *
                                   std::pow(std::max(least, y.scale()), -power));
+    if (quotient->isSquareRoot())
+      reach = std::min(reach, std::sqrt(y.range().magnitude()));
     double base = gain * std::exp2(31 - Inverse::kMantissaBits - 31 * power);
     int headroom = ceilLog2(std::max(reach, 1e-290) / base) - 26;
     Codes down = builder.clamp(
@@ -64,8 +66,10 @@ struct Divide : Rule<Op> {
     Real result = Term{builder.shiftRight(product, down, /*round=*/true), unit};
     least = std::max(least - y.error, 0.0);
     result.error = unit + reach * Inverse::kRelativeError +
-                   boundProduct(x.error, std::pow(least, -power)) +
-                   boundProduct(y.error, power * reach / least);
+                   (quotient->isSquareRoot()
+                        ? std::sqrt(y.error)
+                        : boundProduct(x.error, std::pow(least, -power)) +
+                              boundProduct(y.error, power * reach / least));
     result.approximate =
         x.approximate || y.approximate || power != 1 || !quotient->numerator;
     return lowering.bind(op, result);

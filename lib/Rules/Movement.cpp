@@ -23,6 +23,18 @@ struct Move : Rule<Op> {
   }
 };
 
+struct Slice : Rule<tosa::SliceOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::SliceOp op) const override {
+    std::optional<Shape> start = constantShape(op.getStart());
+    if (!start)
+      return lowering.decline(op, "has a start that is not a constant");
+    Real x = lowering.simple(op.getInput1());
+    return lowering.bind(op,
+                         x.with(builder.slice(x.codes(), *start, shapeOf(op))));
+  }
+};
+
 struct Identity : Rule<tosa::IdentityOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::IdentityOp op) const override {
@@ -137,7 +149,7 @@ struct Resize : Rule<tosa::ResizeOp> {
 
 void populateMovementRules(RewritePatternSet &patterns, Lowering &lowering) {
   using namespace tosa;
-  patterns.add<Move<TransposeOp>, Move<SliceOp>, Move<TileOp>, Move<ReverseOp>,
+  patterns.add<Move<TransposeOp>, Slice, Move<TileOp>, Move<ReverseOp>,
                Identity, Reshape, Gather, MaxPool, Resize>(
       patterns.getContext(), lowering);
 }

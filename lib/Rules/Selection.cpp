@@ -56,7 +56,8 @@ struct Extremum : Rule<Op> {
     SmallVector<Real> values = {lowering.real(op.getInput1()),
                                 lowering.real(op.getInput2())};
     // Where a rescale fuses into the op, only the wide form is one pass.
-    if (builder.target.fusesRescaleIntoExtremum &&
+    if (builder.target.costs.wideMaximum <=
+            builder.target.costs.narrowMaximum &&
         llvm::all_of(values, [](const Real &x) { return x.isSimple(); })) {
       Demand wide = demand.within(demand.tolerance / 2);
       if (values[0].range().hull(values[1].range()).magnitude() * pow2(-27) <

@@ -2,6 +2,8 @@
 
 namespace mlir::tosa_rescale::qdq {
 
+#include "Support/Costs.inc"
+
 static const Target kTargets[] = {
     {.name = "tosa"},
     {.name = "ethos-u55",
@@ -11,8 +13,8 @@ static const Target kTargets[] = {
      .hasInt16Matmul = false,
      .hasWideRescale = false,
      .isNpu = true,
-     .fusesRescaleIntoExtremum = false},
-    {.name = "ethos-u85", .isNpu = true},
+     .costs = kEthosU55},
+    {.name = "ethos-u85", .isNpu = true, .costs = kEthosU85},
 };
 
 FailureOr<Target> findTarget(StringRef name, Location location) {

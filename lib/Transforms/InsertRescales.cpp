@@ -111,6 +111,7 @@ LogicalResult lower(func::FuncOp function, const Target &target,
   }
 
   eraseDeadOps(function, untouched);
+  splitJoins(function);
   Carriers carriers;
   if (failed(carriers.insert(function)))
     return failure();

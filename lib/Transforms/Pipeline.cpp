@@ -42,6 +42,7 @@ void buildLowerToIntegerTosa(OpPassManager &manager,
   manager.addPass(createStripQuantizedTypes());
   manager.addPass(createLowerControlFlow());
   manager.addPass(createLegalizeForTarget({options.target}));
+  manager.addPass(createChooseNpuForms({options.target}));
   // No level: MLIR 22 wrongly finds every pad of rank 4 too large for 8K.
   manager.addPass(
       tosa::createTosaAttachTarget({tosa::SpecificationVersion::V_1_0,

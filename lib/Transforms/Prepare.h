@@ -11,6 +11,9 @@ namespace mlir::tosa_rescale::qdq {
 /// The results of the casts, and of the ops that read their floats.
 DenseSet<Value> findQuantizedFlow(Operation *root);
 
+/// Splits the joins whose values are too far apart for one carrier.
+void splitJoins(func::FuncOp function);
+
 /// Drops repeated ops, and quantizes that change nothing.
 void simplify(func::FuncOp function);
 

@@ -101,6 +101,7 @@ private:
   bool isCandidate(Operation *op) {
     return op->getNumResults() == 1 && flow.contains(op->getResult(0)) &&
            !constants.contains(op->getResult(0)) &&
+           !pinned.contains(op->getResult(0)) &&
            typeOf(op->getResult(0)).hasStaticShape() &&
            llvm::all_of(op->getOperandTypes(), [](Type type) {
              auto tensor = dyn_cast<TensorType>(type);
@@ -108,10 +109,27 @@ private:
            });
   }
 
+  /// A softmax or a normalization is only recognized in one layout.
+  void pinComposite(Operation *last) {
+    std::optional<Reduction> over = matchSoftmax(last, constants);
+    if (auto norm = matchNormalization(last, constants))
+      over = norm->over;
+    SmallVector<Value> pending;
+    if (over)
+      pending.push_back(last->getResult(0));
+    while (!pending.empty()) {
+      Value value = pending.pop_back_val();
+      if (value != over->input && !constants.contains(value) &&
+          value.getDefiningOp() && pinned.insert(value).second)
+        llvm::append_range(pending, value.getDefiningOp()->getOperands());
+    }
+  }
+
   /// A note is worth passing on if it may meet a transpose, or shrink to one
   /// that is free.
   void findWanted(Block &block) {
     for (Operation &op : llvm::reverse(block)) {
+      pinComposite(&op);
       if (!isCandidate(&op))
         continue;
       Value result = op.getResult(0);
@@ -253,7 +271,7 @@ private:
   DenseSet<Value> flow;
   Constants constants;
   OpBuilder builder;
-  DenseSet<Value> wanted;
+  DenseSet<Value> wanted, pinned;
   DenseMap<Value, Permuted> notes;
   DenseMap<std::pair<Value, Attribute>, Value> emitted;
 };

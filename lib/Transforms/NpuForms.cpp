@@ -1,0 +1,252 @@
+// Rewrites integer TOSA into equal forms that an Ethos-U runs in fewer cycles.
+// No result changes by a bit.
+
+#include "Emit/Builder.h"
+#include "Graph/Constants.h"
+#include "Numerics/Multiplier.h"
+#include "TosaRescale/Passes.h"
+
+namespace mlir::tosa_rescale {
+#define GEN_PASS_DEF_CHOOSENPUFORMS
+#include "TosaRescale/Passes.h.inc"
+
+namespace {
+using namespace qdq;
+using namespace tosa;
+
+/// An image with at most this many channels is slow to transpose at once.
+constexpr int64_t kThinChannels = 4;
+
+std::optional<double> scalarOf(Value value) {
+  std::optional<StoredElements> stored = StoredElements::of(value);
+  if (!stored || countOf(stored->view.shape) != 1)
+    return std::nullopt;
+  return stored->numbers().front();
+}
+
+bool isNarrow(Value value) { return bitsOf(value) == 8 || bitsOf(value) == 16; }
+
+/// The op that makes `value` for this one reader, through reshapes.
+Operation *soleProducer(Value value) {
+  while (value.hasOneUse() && value.getDefiningOp<ReshapeOp>())
+    value = value.getDefiningOp()->getOperand(0);
+  return value.hasOneUse() ? value.getDefiningOp() : nullptr;
+}
+
+Operation *soleReader(Value value) {
+  while (value.hasOneUse() && isa<ReshapeOp>(*value.user_begin()))
+    value = value.user_begin()->getResult(0);
+  return value.hasOneUse() ? *value.user_begin() : nullptr;
+}
+
+/// Replaces an elementwise op by one on `input`, which has another shape.
+void runOn(Builder &builder, Operation *op, Value input) {
+  Value result = op->getResult(0);
+  builder.ops.setInsertionPoint(op);
+  builder.location = op->getLoc();
+  SmallVector<Value> operands(op->getOperands());
+  operands[0] = input;
+  Value moved =
+      builder.recreate(op, operands, typeOf(result).clone(shapeOf(input)));
+  result.replaceAllUsesWith(
+      builder.reshape(Codes::unknown(moved), shapeOf(result)).value);
+}
+
+bool worksOnAnyShape(Operation *op) {
+  auto rescale = dyn_cast<RescaleOp>(op);
+  return isa<TableOp, ClampOp>(op) || (rescale && !rescale.getPerChannel());
+}
+
+/// Vela copies a tensor that is reshaped and also has other readers. Those that
+/// work on any shape read the reshaped tensor instead.
+void shareReshape(Builder &builder, Value value) {
+  auto reshapes =
+      llvm::make_filter_range(value.getUsers(), llvm::IsaPred<ReshapeOp>);
+  if (reshapes.empty() || value.hasOneUse())
+    return;
+  Shape shape(shapeOf((*reshapes.begin())->getResult(0)));
+  SmallVector<Operation *> readers(value.getUsers());
+  for (Operation *reader : readers) {
+    bool movable = isa<ReshapeOp>(reader)
+                       ? shapeOf(reader->getResult(0)) == ArrayRef(shape)
+                       : worksOnAnyShape(reader);
+    if (!movable || reader->getOperand(0) != value ||
+        reader->getBlock() != value.getParentBlock())
+      return;
+  }
+  builder.ops.setInsertionPoint(
+      *llvm::min_element(readers, [](Operation *a, Operation *b) {
+        return a->isBeforeInBlock(b);
+      }));
+  builder.location = value.getLoc();
+  Value shared = builder.create<ReshapeOp>(typeOf(value).clone(shape), value,
+                                           builder.shape(shape));
+  for (Operation *reader : readers) {
+    if (isa<ReshapeOp>(reader))
+      reader->getResult(0).replaceAllUsesWith(shared);
+    else
+      runOn(builder, reader, shared);
+  }
+}
+
+/// Vela fuses a table into its producer only if both have the same shape.
+void hoistAboveReshape(Builder &builder, Operation *op) {
+  if (!worksOnAnyShape(op))
+    return;
+  Value input = op->getOperand(0);
+  auto reshape = input.getDefiningOp<ReshapeOp>();
+  if (!reshape || !input.hasOneUse() || !reshape.getInput1().hasOneUse() ||
+      isa<BlockArgument>(reshape.getInput1()) ||
+      (isa<RescaleOp>(op) && bitsOf(op->getResult(0)) == 32))
+    return;
+  runOn(builder, op, reshape.getInput1());
+  op->erase();
+  reshape.erase();
+}
+
+/// The elementwise unit is faster than the pooling unit that otherwise runs a
+/// lone rescale, table or transpose, and does those on its way out for free.
+class Forms {
+public:
+  explicit Forms(Builder &builder)
+      : builder(builder), costs(builder.target.costs) {}
+
+  void rewrite(RescaleOp op) {
+    Value input = op.getInput();
+    std::optional<double> zeroPoint = scalarOf(op.getInputZp());
+    if (costs.rescale <= costs.rescaleAfterMultiply || !isNarrow(input) ||
+        op.getPerChannel() || op.getInputUnsigned() || op.getOutputUnsigned() ||
+        !op.getScale32() || !zeroPoint || fusesIntoReader(op))
+      return;
+    Codes centred = builder.centre(Codes::unknown(input), *zeroPoint);
+    auto times = [&](double gain) {
+      return builder.multiply(centred, constantLike(input, gain)).value;
+    };
+    std::optional<double> multiplier = scalarOf(op.getMultiplier());
+    std::optional<double> shift = scalarOf(op.getShift());
+    if (bitsOf(op) == 32) {
+      double gain =
+          multiplier && shift ? std::ldexp(*multiplier, -*shift) : 0.5;
+      if (gain == std::floor(gain) && gain < pow2(bitsOf(input) - 1))
+        return op.replaceAllUsesWith(times(gain));
+      if (!builder.target.hasWideRescale) {
+        if (multiplier && shift)
+          op.replaceAllUsesWith(
+              builder.multiply(Codes::unknown(times(1)), *multiplier, *shift)
+                  .value);
+        return;
+      }
+    }
+    op.getInputMutable().set(times(1));
+    op.getInputZpMutable().set(builder.scalar(0, 32));
+  }
+
+  void rewrite(TableOp op) {
+    Value index = op.getInput1();
+    bool fuses = index.hasOneUse() &&
+                 isa_and_present<RescaleOp, MaxPool2dOp, AvgPool2dOp>(
+                     index.getDefiningOp());
+    if (costs.tableAfterMaximum < costs.table && !fuses)
+      op.getInput1Mutable().set(throughMaximum(op.getInput1()));
+  }
+
+  void rewrite(TransposeOp op) {
+    Codes x = Codes::unknown(op.getInput1());
+    Shape permutation = permutationOf(op);
+    if (costs.steppedTranspose < costs.thinTranspose && isNarrow(op) &&
+        permutation == Shape{0, 2, 3, 1} && x.shape()[1] <= kThinChannels) {
+      x.value = throughMaximum(builder.transpose(x, {0, 2, 1, 3}).value);
+      return op.replaceAllUsesWith(builder.transpose(x, {0, 1, 3, 2}).value);
+    }
+    // Two runs of axes that swap places are one transpose of a matrix.
+
+    if (costs.transpose <= costs.mergedTranspose || !x.value.hasOneUse() ||
+
+        !llvm::is_contained({Shape{0, 2, 3, 1}, Shape{0, 3, 1, 2}},
+                            permutation))
+      return;
+    ArrayRef<int64_t> axes = x.shape().drop_front();
+    int64_t rows = countOf(axes.take_front(permutation[1] - 1));
+    int64_t columns = countOf(axes) / rows;
+    if (std::max(rows, columns) > 1 << 16)
+      return;
+    x = builder.transpose(builder.reshape(x, {1, x.shape()[0], rows, columns}),
+                          {0, 1, 3, 2});
+    op.replaceAllUsesWith(builder.reshape(x, shapeOf(op)).value);
+  }
+
+private:
+  /// An operand that fuses with one of `like`'s type.
+  Codes constantLike(Value like, double value) {
+    Shape ones(shapeOf(like).size(), 1);
+    return builder.centre(builder.constant(value, ones, bitsOf(like)));
+  }
+
+  Value throughMaximum(Value value) {
+    Codes x = Codes::unknown(value);
+    Codes same = builder.maximum(x, constantLike(value, x.range.lo));
+    return builder.rescale(same, 0, 1, x.bits()).value;
+  }
+
+  /// Whether the rescale only widens an operand for an op that reads it as it
+  /// is: a sum, or an elementwise op whose other operand is of the same type.
+  static bool fusesIntoReader(RescaleOp op) {
+    Operation *reader = soleReader(op);
+    if (bitsOf(op) != 32 || !reader)
+      return false;
+    if (isa<ReduceSumOp, AbsOp>(reader))
+      return true;
+    return isa<AddOp, SubOp, MulOp, MaximumOp, MinimumOp, EqualOp, GreaterOp,
+               GreaterEqualOp>(reader) &&
+           llvm::all_of(
+               reader->getOperands().take_front(2), [&](Value operand) {
+                 auto other =
+                     dyn_cast_if_present<RescaleOp>(soleProducer(operand));
+                 return other &&
+                        bitsOf(other.getInput()) == bitsOf(op.getInput());
+               });
+  }
+
+  Builder &builder;
+  const Costs &costs;
+};
+
+struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    FailureOr<Target> found = findTarget(target, getOperation().getLoc());
+    if (failed(found))
+      return signalPassFailure();
+    if (!found->isNpu)
+      return markAllAnalysesPreserved();
+    // Each sweep has its own builder, whose constants may not outlive it.
+    auto sweep = [&](function_ref<void(Builder &, Operation *)> rewrite) {
+      OpBuilder ops(&getContext());
+      Builder builder(ops, *found);
+      SmallVector<Operation *> all;
+      getOperation().walk([&](Operation *op) { all.push_back(op); });
+      for (Operation *op : all) {
+        ops.setInsertionPoint(op);
+        builder.location = op->getLoc();
+        rewrite(builder, op);
+      }
+      eraseDeadOps(getOperation());
+    };
+    sweep(hoistAboveReshape);
+    sweep([](Builder &builder, Operation *op) {
+      for (Region &region : op->getRegions())
+        for (Value argument : region.getArguments())
+          shareReshape(builder, argument);
+      for (Value result : op->getResults())
+        shareReshape(builder, result);
+    });
+    sweep([](Builder &builder, Operation *op) {
+      TypeSwitch<Operation *>(op).Case<RescaleOp, TableOp, TransposeOp>(
+          [&](auto each) { Forms(builder).rewrite(each); });
+    });
+  }
+};
+
+} // namespace
+} // namespace mlir::tosa_rescale
