@@ -24,7 +24,8 @@ _NAME = 0  # Of a region, a block and a tensor alike, and a location's text.
 _GRAPH_REGIONS = 1
 _REGION_BLOCKS = 1
 _BLOCK_OPERATORS, _BLOCK_TENSORS, _BLOCK_INPUTS, _BLOCK_OUTPUTS = 1, 2, 3, 4
-_OPERATOR_OP, _OPERATOR_OUTPUTS, _OPERATOR_LOCATION = 0, 4, 5
+_OPERATOR_OP, _OPERATOR_INPUTS, _OPERATOR_OUTPUTS, _OPERATOR_LOCATION = 0, 3, 4, 5
+_PRODUCTS = {3, 4, 5, 7, 10}  # The four convolutions and MATMUL.
 _TENSOR_SHAPE, _TENSOR_TYPE = 1, 2
 _WHILE_LOOP = 71
 _INTEGER_TYPES = {1: "bool", 3: "int8", 4: "int16", 5: "int32", 6: "int64"}  # 6 is int48.
@@ -35,6 +36,13 @@ class Tensor:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class Operator:
+    is_product: bool
+    inputs: list[str]
+    location: str  # As MLIR prints it.
 
 
 def is_flatbuffer(content: bytes) -> bool:
@@ -58,8 +66,7 @@ def has_loop(content: bytes, name: str) -> bool:
     """Only a graph with several regions is searched, so a plain one costs nothing."""
     with _refusing_damage(name):
         return len(_regions(content)) > 1 and any(
-            operator.GetSlot(_slot(_OPERATOR_OP), 0, Uint32Flags) == _WHILE_LOOP
-            for operator in _operators(content)
+            _op(operator) == _WHILE_LOOP for operator in _operators(content)
         )
 
 
@@ -138,15 +145,23 @@ def signature(flatbuffer: bytes, name: str) -> tuple[list[Tensor], list[Tensor]]
         return [_port(*i, name) for i in inputs], [_port(*o, name) for o in outputs]
 
 
-def producer_locations(content: bytes) -> dict[str, str]:
-    """For each tensor's name, the location of the op that writes it, as MLIR printed it."""
-    return {
-        operator.String(at).decode(): _name(location).decode(errors="replace")
-        for operator in _operators(content)
-        if (offset := _field(operator, _OPERATOR_LOCATION))
-        for location in [Table(content, operator.Indirect(operator.Pos + offset))]
-        for at in _elements(operator, _OPERATOR_OUTPUTS)
-    }
+def producers(content: bytes) -> dict[str, Operator]:
+    """The op that writes each tensor, by the tensor's name."""
+    found: dict[str, Operator] = {}
+    for table in _operators(content):
+        inputs, outputs = (
+            [table.String(at).decode() for at in _elements(table, field)]
+            for field in (_OPERATOR_INPUTS, _OPERATOR_OUTPUTS)
+        )
+        offset = _field(table, _OPERATOR_LOCATION)
+        location = _name(Table(content, table.Indirect(table.Pos + offset))) if offset else b""
+        operator = Operator(_op(table) in _PRODUCTS, inputs, location.decode(errors="replace"))
+        found |= dict.fromkeys(outputs, operator)
+    return found
+
+
+def _op(operator: Table) -> int:
+    return int(operator.GetSlot(_slot(_OPERATOR_OP), 0, Uint32Flags))
 
 
 def _operators(content: bytes) -> Iterator[Table]:

@@ -32,7 +32,8 @@ class Port:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         lists = {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
-        return cls(**fields | lists | {"dtype": np.dtype(fields["dtype"])})
+        fields = {**fields, **lists, "dtype": np.dtype(fields["dtype"])}
+        return cls(**fields)
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "dtype": self.dtype.name}

@@ -8,7 +8,7 @@ import jinja2
 
 from .. import vela
 from ..api import compile
-from ..errors import RunError
+from ..errors import InputError, RunError
 from ..extras import explain_missing_extra
 from ..files import StrPath, atomic_output
 from ..proof import check, source_line
@@ -35,6 +35,8 @@ def report(
     those of `verify`.
     """
     facts: dict[str, Any] = {"verification": None, "cycles": None, "vela_error": None}
+    if inputs is None and verify_options.get("float_model") is not None:
+        raise InputError("the float model can be compared only on inputs, and there are none")
     compiled = compile(source, target)
     if inputs is not None:
         with explain_missing_extra():

@@ -32,7 +32,7 @@ def describe(tensor: Node, program: Program) -> dict[str, str]:
 
 
 def origin(node: Node) -> Source:
-    return Source(node.name) if node.op == "placeholder" else source_of(node, Source(""))
+    return Source(str(node.target)) if node.op == "placeholder" else source_of(node, Source(""))
 
 
 def _op_name(node: Node) -> str:

@@ -40,7 +40,7 @@ def command(capsys):
         except SystemExit as exit_:
             status = exit_.code
         out, err = capsys.readouterr()
-        assert "unexpected" not in err.partition("\n")[0].partition("error: ")[2][:10], err
+        assert "TOSA_RESCALE_TRACEBACK" not in err  # The mark of an exception that we did not mean.
         return SimpleNamespace(status=status, out=out, err=err)
 
     return run
