@@ -13,9 +13,12 @@ from torch.utils._pytree import tree_map
 from ..errors import Error
 from . import primitives
 from .primitives import Recorder, Regions, Type, recorder, recording
-from .rewrites import convert, reshape
+from .rewrites import as_strided, convert, reshape
 from .sources import source_of
 from .tracing import Symbolic, UnsupportedError, apply, node_of, unsupported
+
+# These depend on a layout in memory, which symbolic tensors do not have.
+_STRIDED = {torch.ops.aten.as_strided.default, torch.ops.aten.as_strided_copy.default}
 
 
 def interpret(module: GraphModule, arguments: Sequence[Any]) -> list[Any]:
@@ -39,6 +42,8 @@ def interpret(module: GraphModule, arguments: Sequence[Any]) -> list[Any]:
 def _call(node: Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     target = node.target
     try:
+        if target in _STRIDED:
+            return as_strided(args[0], node.all_input_nodes[0].meta["val"], node.meta["val"])
         if isinstance(target, OpOverload):
             return apply(target, args, kwargs)
         if isinstance(target, HigherOrderOperator) and target.__name__ in _HIGHER_ORDER:

@@ -4,19 +4,22 @@
 compiled libraries. This reads only the graph's JSON and the raw bytes of plain tensors.
 """
 
+import json
+import logging
 import os
 import textwrap
 import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import torch.ao.quantization.fx._decomposed  # Defines the quantize ops.
 from torch._export.serde import schema, serialize
 from torch.export import ExportedProgram
 from torch.export.pt2_archive import _package, constants
 from torch.export.pt2_archive._package import PT2ArchiveReader
+from torch.utils._pytree import SERIALIZED_TYPE_TO_PYTHON_TYPE
 
 from ..errors import InputError
 
@@ -90,11 +93,40 @@ def _resolve_ops(graph: schema.Graph) -> None:
         raise ValueError(f"it uses ops that PyTorch does not define: {', '.join(sorted(unknown))}")
 
 
+def _plain_containers(spec: dict[str, Any]) -> dict[str, Any]:
+    """Reads a class that is not imported, such as a model's output type, as a dict or a tuple."""
+    kind, context = spec["type"], spec["context"]
+    children = [_plain_containers(child) for child in spec["children_spec"]]
+    name = context if kind == "collections.namedtuple" else kind
+    if kind is not None and name not in SERIALIZED_TYPE_TO_PYTHON_TYPE:
+        keys = json.loads(context) if str(context).startswith("[") else []
+        keyed = len(keys) == len(children) and all(isinstance(key, str) for key in keys)
+        kind, context = ("builtins.dict", json.dumps(keys)) if keyed else ("builtins.tuple", "null")
+    return {"type": kind, "context": context, "children_spec": children}
+
+
+def _resolve_containers(module: schema.GraphModule) -> None:
+    def resolved(text: str) -> str:
+        protocol, spec = json.loads(text)
+        return json.dumps([protocol, _plain_containers(spec)])
+
+    for entry in module.module_call_graph:
+        if signature := entry.signature:
+            signature.in_spec = resolved(signature.in_spec)
+            signature.out_spec = resolved(signature.out_spec)
+
+
 def _read_archive(reader: PT2ArchiveReader) -> ExportedProgram:
     _refuse_pickles(reader)
     program = serialize._bytes_to_dataclass(schema.ExportedProgram, reader.read_bytes(_GRAPH))
     _resolve_ops(program.graph_module.graph)
+    _resolve_containers(program.graph_module)
     weights = _package._load_state_dict(reader, _MODEL)
-    return serialize.ExportedProgramDeserializer().deserialize(
-        program, weights, _package._load_constants(reader, _MODEL)
-    )
+    level = serialize.log.level
+    serialize.log.setLevel(logging.ERROR)  # It warns of a loop's symbols, which are harmless.
+    try:
+        return serialize.ExportedProgramDeserializer().deserialize(
+            program, weights, _package._load_constants(reader, _MODEL)
+        )
+    finally:
+        serialize.log.setLevel(level)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.fx import Node
+from torch.utils._pytree import tree_map_only
 
 from . import primitives
 from .primitives import Type, recorder
@@ -30,12 +31,12 @@ class Symbolic(Tensor):
     """A tensor that only exists at run time. Every float type is taken as float32."""
 
     node: Node
-    viewed: "Symbolic | None" = None
+    viewed: "Symbolic | None"
 
-    def __new__(cls, node: Node) -> "Symbolic":
+    def __new__(cls, node: Node, viewed: "Symbolic | None" = None) -> "Symbolic":
         shape, dtype = node.meta["type"]
         self = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype)
-        self.node = node
+        self.node, self.viewed = node, viewed
         return self
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
@@ -50,12 +51,9 @@ class Symbolic(Tensor):
         result = apply(op, args, kwargs or {})
         if writes_in_place(op):
             return _overwrite(args[0], result)
-        if isinstance(result, Symbolic) and any(result is arg for arg in args):
-            result = Symbolic(result.node)  # A later write to it must not reach the operand.
-        if op.is_view:
-            for view in result if isinstance(result, list | tuple) else [result]:
-                view.viewed = args[0]
-        return result
+        # A rewrite may return its operand, which a later write to the result must not reach.
+        viewed = args[0] if op.is_view else None
+        return tree_map_only(Symbolic, lambda tensor: Symbolic(tensor.node, viewed), result)
 
 
 def _overwrite(target: Tensor, value: Tensor) -> Tensor:
@@ -78,6 +76,8 @@ def node_of(tensor: Tensor) -> Node:
     """The node that gives `tensor`; a constant gets a new one."""
     if isinstance(tensor, Symbolic):
         return tensor.node
+    if not tensor.numel():
+        return unsupported("TOSA has no empty tensors", tensor.shape, tensor.dtype).node
     if tensor.dtype == torch.int64 and not within(tensor, _INT32.min, _INT32.max):
         return unsupported("a constant does not fit int32", tensor.shape, tensor.dtype).node
     type = type_of(tensor.shape, tensor.dtype)

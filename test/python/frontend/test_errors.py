@@ -72,6 +72,8 @@ def test_unused_op_is_no_error():
         (lambda x: F.max_pool1d(x, 2, return_indices=True), "indices of a max pool"),
         (lambda x: x[x > 0], "depends on the data"),
         (lambda x: x.long() + 2**40, "does not fit int32"),
+        (lambda x: x[:0], "no empty tensors"),
+        (lambda x: x.topk(2), "k must be 1"),
         (dynamically_quantized, "dynamic quantization"),
         (Counting(), "updates its buffer 'function.total'"),
     ],

@@ -7,8 +7,9 @@ import zipfile
 import pytest
 import torch
 from torch import nn
+from torch._higher_order_ops.while_loop import while_loop
 
-from frontend.programs import export, randint, randn
+from frontend.programs import export, randint, randn, text_of
 from tosa_rescale.errors import InputError
 from tosa_rescale.frontend import import_program, load_program
 
@@ -24,7 +25,9 @@ class Model(nn.Module):
     def forward(self, x, index):
         y = self.linear(x) + self.shift + torch.tensor(0.5)
         picked = y.index_select(0, torch.ops.aten._to_copy(index, dtype=torch.int32))
-        return torch.cond(x.sum() > 0, torch.relu, torch.tanh, (picked,))
+        chosen = torch.cond(x.sum() > 0, torch.relu, torch.tanh, (picked,))
+        steps = torch.zeros((), dtype=torch.int64), chosen
+        return while_loop(lambda i, _: i < 2, lambda i, z: (i + 1, z * y[0]), steps)[1]
 
 
 class CreatesFile:
@@ -78,6 +81,20 @@ def test_executorch_cast_needs_no_executorch(program, path):
     foreign = b"dim_order_ops._to_dim_order_copy.default"
     edit(path, "models/model.json", lambda graph: graph.replace(b"aten._to_copy.default", foreign))
     assert import_program(load_program(path)) == import_program(program)
+
+
+@pytest.mark.parametrize(("fields", "name"), [(["logits"], "logits"), (None, "output_0")])
+def test_result_class_need_not_be_imported(path, fields, name):
+    def wrap_result(text):
+        program = json.loads(text)
+        signature = program["graph_module"]["module_call_graph"][0]["signature"]
+        protocol, leaf = json.loads(signature["out_spec"])
+        wrapper = {"type": "models.Output", "context": json.dumps(fields), "children_spec": [leaf]}
+        signature["out_spec"] = json.dumps([protocol, wrapper])
+        return json.dumps(program)
+
+    edit(path, "models/model.json", wrap_result)
+    assert f'tosa.name = "{name}"' in text_of(load_program(path))
 
 
 def test_foreign_op_is_named(path):

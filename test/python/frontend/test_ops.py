@@ -144,6 +144,18 @@ CASES = {
         X,
         randint(4, 2, 3),
     ),
+    "rearrangements": (
+        lambda x: [
+            *(x.diagonal(1, 1, 2), x.mT.as_strided((2, 3), (6, 2), 1), x.nan_to_num()),
+            *(x.index_copy(1, torch.tensor([3, 0]), x[:, :2]), *x.topk(1), *x.topk(1, 1, False)),
+            x.index_fill(2, torch.tensor([1]), 2.0),
+        ],
+        X,
+    ),
+    "channels_last": (
+        lambda x: F.adaptive_avg_pool2d(x, 1).flatten(1),
+        IMAGE.contiguous(memory_format=torch.channels_last),
+    ),
     "pads": (
         lambda x: [
             *(F.pad(x, (1, 2, 0, 3), mode) for mode in ("reflect", "replicate", "circular")),
@@ -247,7 +259,9 @@ def test_op(name):
     check(*CASES[name])
 
 
-@pytest.mark.parametrize("name", ["activations", "reductions", "norms", "attention", "shapes"])
+@pytest.mark.parametrize(
+    "name", ["activations", "reductions", "norms", "attention", "shapes", "channels_last"]
+)
 def test_core_aten_form(name):
     function, *inputs = CASES[name]
     assert_faithful(export(function, *inputs).run_decompositions(), *inputs)

@@ -2,11 +2,13 @@
 
 from . import activations, arithmetic, convolution, indexing, linear, pooling, reductions, resize
 from .casts import convert
+from .indexing import as_strided
 from .shapes import reshape
 
 __all__ = [
     "activations",
     "arithmetic",
+    "as_strided",
     "convert",
     "convolution",
     "indexing",

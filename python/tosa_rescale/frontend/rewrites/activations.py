@@ -18,6 +18,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "hardswish": lambda x: mul(mul(x, clamp(add(x, 3.0), 0, 6)), 1 / 6),
     "silu": lambda x: mul(x, x.sigmoid()),
     "leaky_relu": lambda x, slope: where(x > 0, x, mul(x, slope)),
+    "isnan": lambda x: torch.zeros_like(x, dtype=torch.bool),  # No code stands for a NaN.
     "sqrt": lambda x: x**0.5,
     "square": lambda x: mul(x, x),
     "sign": lambda x: where(x > 0, 1, where(x < 0, -1, torch.zeros((), dtype=x.dtype))),

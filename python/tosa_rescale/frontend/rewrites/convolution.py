@@ -48,14 +48,16 @@ def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) 
     stride, padding, dilation, extra = (per_axis(options[i], rank) for i in (0, 1, 2, 4))
     reach = [(size - 1) * step for size, step in zip(weight.shape[2:], dilation, strict=True)]
     axes = list(zip(x.shape[2:], reach, stride, padding, extra, strict=True))
-    if transposed and (groups > 1 or max(dilation) > 1 or rank == 3):
-        pads = {2 + i: (r - p, r - p + e - s + 1) for i, (_, r, s, p, e) in enumerate(axes)}
-        x = pad_along(_spread(x, stride), pads)
-        return _convolution(x, _mirrored(weight, groups), bias, 1, 0, dilation, False, 0, groups)
-    if groups > 1 and (rank == 3 or (groups > _MAX_GROUPS and weight.shape[1] > 1)):
+    if groups > 1 and _needs_splitting(weight, transposed, groups):
         biases = [None] * groups if bias is None else chunk(bias, groups, 0)
         parts = zip(chunk(x, groups, 1), chunk(weight, groups, 0), biases, strict=True)
         return cat([_convolution(*part, *options[:5], 1) for part in parts], 1)
+    if transposed and (groups > 1 or max(dilation) > 1 or rank == 3):
+        # The same as a plain convolution of the spread input with the mirrored kernel.
+        pads = {2 + i: (r - p, r - p + e - s + 1) for i, (_, r, s, p, e) in enumerate(axes)}
+        x = pad_along(_spread(x, stride), pads)
+        mirrored = flip(weight if groups > 1 else transpose(weight, 0, 1), range(2, weight.dim()))
+        return _convolution(x, mirrored, bias, 1, 0, dilation, False, 0, groups)
     if transposed:
         sizes = [weight.shape[1], *((n - 1) * s - 2 * p + r + e + 1 for n, r, s, p, e in axes)]
     else:
@@ -74,10 +76,10 @@ def _spread(x: Tensor, stride: Sequence[int]) -> Tensor:
     return x
 
 
-def _mirrored(weight: Tensor, groups: int) -> Tensor:
-    """The weight of the plain convolution that equals a transposed one on its spread input."""
-    inputs, outputs = weight.shape[:2]
-    weight = flip(weight, range(2, weight.dim()))
-    if inputs == groups and outputs == 1:
-        return weight
-    return cat([transpose(part, 0, 1) for part in chunk(weight, groups, 0)], 0)
+def _needs_splitting(weight: Tensor, transposed: bool, groups: int) -> bool:
+    """Whether each group must become a convolution of its own."""
+    if weight.dim() == 5:
+        return True
+    if transposed:
+        return weight.shape[:2] != (groups, 1)
+    return groups > _MAX_GROUPS and weight.shape[1] > 1

@@ -56,6 +56,8 @@ def _pick(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 def _from_start(index: Tensor, size: int) -> Tensor:
     index = convert(index, torch.int64)
+    if isinstance(index, Symbolic):
+        index = index.clamp(-size, size - 1)  # Bounds the arithmetic on it, for any input.
     return torch.where(index < 0, index + size, index)
 
 
@@ -146,13 +148,42 @@ def _select_scatter(x: Tensor, part: Tensor, dim: int, index: int) -> Tensor:
     return _slice_scatter(x, part.unsqueeze(dim), dim, index, index + 1, 1)
 
 
+def _numbered(x: Tensor) -> Tensor:
+    """Each element's position. Running an op on these shows where it moves the elements."""
+    return torch.arange(x.numel()).reshape(x.shape)
+
+
 @rewrite("index_put", "_unsafe_index_put")
 def _index_put(x: Tensor, indices: Sequence[Any], value: Tensor, accumulate: bool) -> Tensor:
+    if accumulate:
+        raise UnsupportedError("it adds by index")
+    if not any(isinstance(index, Symbolic) for index in indices):
+        origins = torch.ops.aten.index_put(_numbered(x), indices, _numbered(value) + x.numel())
+        return _pick(cat([x.flatten(), value.flatten()], 0), 0, origins)
     mask = indices[0]
-    if len(indices) > 1 or mask.dtype != torch.bool or value.numel() > 1 or accumulate:
-        raise UnsupportedError("only `x[mask] = number` is supported")
+    if len(indices) > 1 or mask.dtype != torch.bool or value.numel() > 1:
+        raise UnsupportedError("where it writes depends on the input")
     mask = reshape(mask, [*mask.shape, *[1] * (x.dim() - mask.dim())])
     return x.masked_fill(mask, reshape(value, []))
+
+
+@rewrite("diagonal")
+def _diagonal(x: Tensor, *options: int) -> Tensor:
+    return _pick(x.flatten(), 0, _numbered(x).diagonal(*options))
+
+
+def as_strided(x: Tensor, traced: Tensor, view: Tensor) -> Tensor:
+    """`traced` and `view` show how `x` and the result lay in memory at export."""
+
+    def placed(memory: Tensor, like: Tensor) -> Tensor:
+        return memory.as_strided(like.shape, like.stride(), like.storage_offset())
+
+    def end(like: Tensor) -> int:
+        return int(like.storage_offset() + np.dot(np.subtract(like.shape, 1), like.stride())) + 1
+
+    memory = torch.full([max(end(traced), end(view))], -1)
+    placed(memory, traced).copy_(_numbered(x))
+    return _pick(x.flatten(), 0, placed(memory, view))
 
 
 @rewrite("unfold")

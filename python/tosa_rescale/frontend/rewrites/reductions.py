@@ -67,6 +67,13 @@ def _extreme_and_position(kind: str, x: Tensor, dim: int, keepdim: bool) -> tupl
     return _extreme(kind, x, dim, keepdim), _position(kind, x, dim, keepdim)
 
 
+@rewrite("topk")
+def _top_one(x: Tensor, count: int, dim: int, largest: bool, *_: Any) -> tuple[Tensor, Tensor]:
+    if count != 1:
+        raise UnsupportedError("TOSA cannot sort, so k must be 1")
+    return _extreme_and_position("max" if largest else "min", x, dim, True)
+
+
 def _truth(kind: str, x: Tensor, *args: Any) -> Tensor:
     return _reduce(kind, convert(x, torch.bool), *args)
 
