@@ -152,11 +152,15 @@ static bool isUnbounded(Type type, Interval first, Interval carried) {
 
 void Interpreter::assign(ValueRange targets, ArrayRef<TensorRange> ranges) {
   ++now;
-  for (auto [target, range] : llvm::zip(targets, ranges)) {
+  for (auto [target, given] : llvm::zip(targets, ranges)) {
+    // Rules index a constant by its value's shape, which a dynamic one may not
+    // match.
+    TensorRange range =
+        given.constant() && !staticShape(target) ? given.hull() : given;
     Entry &entry = values[target];
     if (entry.computedAt == 0 || !(entry.range == range))
       entry.changedAt = now;
-    entry.range = range;
+    entry.range = std::move(range);
     entry.computedAt = now;
   }
 }

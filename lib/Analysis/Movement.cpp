@@ -153,10 +153,12 @@ static bool areDistinct(const TensorRange &range, Value indices) {
   if (axisLength(indices, 1).max == 1)
     return true;
   auto shape = staticShape(indices);
-  if (!shape || (range.isUniform() && !range.constant()))
+  if (!shape || (!range.constant() && range.axisIn(indices) != 1))
     return false;
   std::vector<Interval> batch((*shape)[1]);
-  for (int64_t position = 0; position < llvm::product_of(*shape);) {
+  // Only a constant's batches differ from each other.
+  int64_t end = range.constant() ? range.constant()->size() : (*shape)[1];
+  for (int64_t position = 0; position < end;) {
     for (Interval &index : batch)
       index = range.element(position++);
     llvm::sort(batch, [](Interval a, Interval b) { return a.min < b.min; });

@@ -52,11 +52,12 @@ static RescaleFacts describe(tosa::RescaleOp op, Visit &visit, Interval input,
                      output, visit.tightest};
   TensorRange multipliers = visit[op.getMultiplier()];
   TensorRange shifts = visit[op.getShift()];
-  Interval count = axisLength(op.getShift(), 0);
+  Interval count = Interval::point(Channels::along(op.getShift(), 0).count);
   auto isKnown = [](const TensorRange &range) {
     return range.constant() || range.hull().isPoint();
   };
-  if (!isKnown(multipliers) || !isKnown(shifts) || !count.isPoint() ||
+  if (!isKnown(multipliers) || !isKnown(shifts) ||
+      count != axisLength(op.getShift(), 0) ||
       count != axisLength(op.getMultiplier(), 0))
     return facts;
   for (int64_t channel = 0; channel < count.max; ++channel) {
