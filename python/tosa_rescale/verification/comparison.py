@@ -6,6 +6,7 @@ error decides. The accumulated figures are reported beside it.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -35,9 +36,16 @@ class Comparison:
         self._shipped = lower(parse(qdq, name), name, target, float_results=True)
         self._program = program = Program(exported)
         self._timeout = timeout
-        self.inputs = self._shipped.inputs
         if len(program.outputs) != len(self._shipped.outputs):
             raise InputError(f"{name}: error: cannot verify a program that has constant outputs")
+
+        examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
+        tensors = [example for example in examples if isinstance(example, torch.Tensor)]
+        # An integer argument that the program only dequantizes already holds its port's codes.
+        self.inputs = tuple(
+            port if tensor.is_floating_point() else replace(port, scale=None, zero_point=None)
+            for port, tensor in zip(self._shipped.inputs, tensors, strict=True)
+        )
 
         quantizes = {node for node in program.activations if is_quantize(node)}
         by_name = {node.name: node for node in program.graph.nodes if node in quantizes}
@@ -98,9 +106,11 @@ class Comparison:
     def _add_layer_errors(
         self, sample: Sequence[Array], codes: dict[Node, Array], outputs: Sequence[Array]
     ) -> None:
-        exact = dithered = self._program.run(sample, watch=codes, replace=codes)
+        # A program may also read an input unquantized, but the graph has only its port's codes.
+        given = [p.dequantize(p.quantize(x)) for p, x in zip(self.inputs, sample, strict=True)]
+        exact = dithered = self._program.run(given, watch=codes, replace=codes)
         if self._has_hidden_rounding:
-            dithered = self._program.run(sample, Rounding.RANDOM, watch=codes, replace=codes)
+            dithered = self._program.run(given, Rounding.RANDOM, watch=codes, replace=codes)
         for node in self._taps:
             self._tallies[node].add_error(codes[node], exact.real[node], dithered.real[node])
         for index, output in enumerate(self._outputs):

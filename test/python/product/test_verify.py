@@ -11,6 +11,12 @@ from tosa_rescale import InputError
 from tosa_rescale.verification import comparison
 
 
+def fake(x, scale):
+    arguments = (scale, 0, -128, 127, torch.int8)
+    codes = torch.ops.quantized_decomposed.quantize_per_tensor(x, *arguments)
+    return torch.ops.quantized_decomposed.dequantize_per_tensor(codes, *arguments)
+
+
 def module_nodes(program, module):
     def is_inside(node):
         return any(path == module for path, _ in node.meta.get("nn_module_stack", {}).values())
@@ -83,11 +89,6 @@ def test_a_range_that_is_too_narrow_is_found_without_the_float_model(network):
 
 
 def test_ties_that_grow_are_not_blamed():
-    def fake(x, scale):
-        arguments = (scale, 0, -128, 127, torch.int8)
-        codes = torch.ops.quantized_decomposed.quantize_per_tensor(x, *arguments)
-        return torch.ops.quantized_decomposed.dequantize_per_tensor(codes, *arguments)
-
     class Amplifier(nn.Module):
         def forward(self, x, y):
             x, y = fake(x, 1.0), fake(y, 1.0)
@@ -98,6 +99,30 @@ def test_ties_that_grow_are_not_blamed():
     result = tosa_rescale.verify(torch.export.export(Amplifier(), inputs), [inputs])
     assert result.layers[-1].lowering_sqnr < 3
     assert result.passed
+
+
+def test_an_input_that_is_also_read_unquantized_is_judged_by_its_codes():
+    class Bypass(nn.Module):
+        def forward(self, x):
+            return fake(fake(x, 0.01) + x, 0.04)
+
+    x = torch.linspace(-2, 2, 50)  # The port saturates at 1.27.
+    result = tosa_rescale.verify(torch.export.export(Bypass(), (x,)), [x])
+    assert result.layers[-1].lowering_sqnr < 20
+    assert result.passed
+
+
+def test_a_program_that_takes_and_returns_codes():
+    class Codes(nn.Module):
+        def forward(self, codes):
+            ops, limits = torch.ops.quantized_decomposed, (-128, 127, torch.int8)
+            x = ops.dequantize_per_tensor(codes, 0.1, 3, *limits)
+            return ops.quantize_per_tensor(x.sigmoid(), 1 / 256, -128, *limits)
+
+    codes = torch.arange(-100, 100, dtype=torch.int8)
+    result = tosa_rescale.verify(torch.export.export(Codes(), (codes,)), [codes])
+    assert result.passed
+    assert result.outputs[0].lowering_sqnr > 60
 
 
 def test_branches_loops_and_plain_outputs():
