@@ -53,7 +53,7 @@ def quantizations(
     return {
         "int8": _asymmetric_int8(*_without_flat_ends(site, stretches, low, high, 2**8), exact),
         "int16": Quantization(
-            _scale(max(-wide[0], wide[1]) / 32767, exact), 0, -32767, 32767, torch.int16
+            _scale(max(-wide[0], wide[1]) / 32767, exact), 0, -32768, 32767, torch.int16
         ),
     }
 

@@ -44,7 +44,7 @@ def test_moving_data_keeps_its_quantization():
 
 def test_int16_is_symmetric_and_weights_are_int8_per_channel():
     program = quantized(nn.Conv2d(4, 6, 3), normal(MAP), "int16")
-    assert {found[1:] for found in quantizations(program)} == {(0, -32767, 32767, torch.int16)}
+    assert {found[1:] for found in quantizations(program)} == {(0, -32768, 32767, torch.int16)}
     [codes] = [x for x in program.state_dict.values() if x.dtype == torch.int8]
     assert codes.abs().amax((1, 2, 3)).tolist() == 6 * [127]
 
