@@ -182,11 +182,11 @@ class Graph:
 
     def statement(self, name, operands, results, properties="", regions=()):
         self.lines.append(
-            (f"{_names(results)} = " if results else "")
-            + f'"{name}"({_names(operands)})'
+            (f"{names_of(results)} = " if results else "")
+            + f'"{name}"({names_of(operands)})'
             + (f" <{{{properties}}}>" if properties else "")
             + (f" ({', '.join(regions)})" if regions else "")
-            + f" : ({_types(operands)}) -> ({_types(results)})"
+            + f" : ({types_of(operands)}) -> ({types_of(results)})"
         )
 
     def region(self, arguments, build):
@@ -194,12 +194,12 @@ class Graph:
         outer, self.lines = self.lines, []
         returned = build(*arguments)
         lines, self.lines = self.lines, outer
-        return "\n".join([f"{{\n^bb0({_declared(arguments)}):", *lines, "}"]), returned
+        return "\n".join([f"{{\n^bb0({declared(arguments)}):", *lines, "}"]), returned
 
     @property
     def text(self):
-        head = f"func.func @main({_declared(self.arguments)}) -> ({_types(self.results)}) {{"
-        tail = f"return {_names(self.results)} : {_types(self.results)}"
+        head = f"func.func @main({declared(self.arguments)}) -> ({types_of(self.results)}) {{"
+        tail = f"return {names_of(self.results)} : {types_of(self.results)}"
         return "\n  ".join([head, *self.lines, tail]) + "\n}\n"
 
     def _codes_from(self, quant, data):
@@ -216,13 +216,13 @@ def _attribute(name, value):
     return f"{value} : i32"
 
 
-def _names(tensors):
+def names_of(tensors):
     return ", ".join(tensor.name for tensor in tensors)
 
 
-def _types(tensors):
+def types_of(tensors):
     return ", ".join(tensor.type for tensor in tensors)
 
 
-def _declared(tensors):
+def declared(tensors):
     return ", ".join(f"{tensor.name}: {tensor.type}" for tensor in tensors)
