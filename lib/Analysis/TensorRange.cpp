@@ -73,7 +73,8 @@ static ArrayRef<char> rawBytes(ElementsAttr attr) {
   return {};
 }
 
-template <typename T> static ArrayRef<T> viewAs(ArrayRef<char> bytes) {
+template <typename T>
+static ArrayRef<T> viewAs(ArrayRef<char> bytes) {
   return {reinterpret_cast<const T *>(bytes.data()), bytes.size() / sizeof(T)};
 }
 

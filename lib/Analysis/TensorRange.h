@@ -51,7 +51,8 @@ public:
   static std::shared_ptr<const Constant> read(ElementsAttr attr, Type type);
 
   /// Calls `function` with an ArrayRef of the narrowest type that fits.
-  template <typename Function> auto visit(Function function) const {
+  template <typename Function>
+  auto visit(Function function) const {
     return std::visit(function, elements);
   }
   int64_t size() const {
@@ -91,7 +92,8 @@ public:
       intervals[channel] = function(channel);
     return {channels.stride, std::move(intervals)};
   }
-  template <typename Function> TensorRange map(Function function) const {
+  template <typename Function>
+  TensorRange map(Function function) const {
     return build(layout, [&](int64_t c) { return function((*this)[c]); });
   }
 

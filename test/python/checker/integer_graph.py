@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import tosa_rescale
+from support.graph import declared, names_of, types_of
 
 
 def limits(bits):
@@ -25,18 +26,6 @@ class Value:
         if self.bits is None:
             return f"!tosa.shape<{self.shape[0]}>"
         return f"tensor<{''.join(f'{length}x' for length in self.shape)}i{self.bits}>"
-
-
-def _names(values):
-    return ", ".join(value.name for value in values)
-
-
-def _types(values):
-    return ", ".join(value.type for value in values)
-
-
-def _declared(values):
-    return ", ".join(f"{value.name}: {value.type}" for value in values)
 
 
 def _attribute(value):
@@ -66,8 +55,8 @@ class Block:
         attributes = {**attributes, "tag": f'"{results[0].name}"'}
         text = ", ".join(f"{key} = {_attribute(value)}" for key, value in attributes.items())
         self.lines.append(
-            f'{_names(results)} = "tosa.{name}"({_names(operands)}) {regions} {{{text}}}'
-            f' : ({_types(operands)}) -> ({_types(results)}) loc("{results[0].name[1:]}")'
+            f'{names_of(results)} = "tosa.{name}"({names_of(operands)}) {regions} {{{text}}}'
+            f' : ({types_of(operands)}) -> ({types_of(results)}) loc("{results[0].name[1:]}")'
         )
         return results
 
@@ -152,11 +141,13 @@ class Block:
         return self.loop([self.like(trips, 0), trips, *operands], test, step)[2:]
 
     def text(self, header, terminator, results):
-        end = f'"{terminator}"({_names(results)}) : ({_types(results)}) -> ()'
-        return "\n".join([header.replace("{}", _declared(self.arguments)), *self.lines, end])
+        end = f'"{terminator}"({names_of(results)}) : ({types_of(results)}) -> ()'
+        return "\n".join([header.replace("{}", declared(self.arguments)), *self.lines, end])
 
     def module(self, results):
-        body = self.text(f"func.func @main({{}}) -> ({_types(results)}) {{", "func.return", results)
+        body = self.text(
+            f"func.func @main({{}}) -> ({types_of(results)}) {{", "func.return", results
+        )
         return body + "\n}\n"
 
 
