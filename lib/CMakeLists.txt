@@ -29,6 +29,7 @@ add_library(TosaRescaleObjects OBJECT
   Rules/Movement.cpp
   Rules/Normalization.cpp
   Rules/Reduction.cpp
+  Rules/Resize.cpp
   Rules/Selection.cpp
   Rules/Softmax.cpp
   Rules/Tables.cpp

@@ -6,6 +6,7 @@
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/SourceMgr.h"
 
@@ -105,8 +106,12 @@ private:
 
   void require(LogicalResult result) {
     std::string message = std::exchange(diagnostics, "");
-    if (failed(result))
-      throw Error(llvm::json::fixUTF8(StringRef(message).rtrim()));
+    if (succeeded(result))
+      return;
+    // One source op becomes many, which may all say the same.
+    auto lines = llvm::split(StringRef(message).rtrim(), '\n');
+    SetVector<StringRef> distinct(lines.begin(), lines.end());
+    throw Error(llvm::json::fixUTF8(llvm::join(distinct, "\n")));
   }
 
   nb::bytes source;

@@ -49,6 +49,9 @@ Real sumOver(Builder &builder, const Real &x, ArrayRef<int64_t> axes,
 /// The largest codes over `axes`, which stay with size 1.
 Codes maximumOver(Builder &builder, Codes x, ArrayRef<int64_t> axes);
 
+/// The smallest codes along `axis`.
+Codes minimumAlong(Builder &builder, Codes x, int64_t axis);
+
 /// y^-power = mantissa * 2^(exponent - kMantissaBits - 31 * power)
 struct Inverse {
   static constexpr int kMantissaBits = 28;

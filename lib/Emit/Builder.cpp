@@ -157,15 +157,14 @@ Codes Builder::shiftLeft(Codes a, Operand amount) {
           wrapped(x.range * Interval{pow2(n.range.lo), pow2(n.range.hi)})};
 }
 
-Codes Builder::shiftRight(Codes a, Operand amount, bool round) {
+Codes Builder::shiftRight(Codes a, Operand amount) {
   if (is(amount, 0))
     return centre(a);
   auto [x, n] = widened(a, amount);
   Interval range = x.range * Interval{pow2(-n.range.hi), pow2(-n.range.lo)};
   return {create<ArithmeticRightShiftOp>(broadcastType(x, n), x.value, n.value,
-                                         round),
-          round ? range.rounded()
-                : Interval{std::floor(range.lo), std::floor(range.hi)}};
+                                         /*round=*/true),
+          range.rounded()};
 }
 
 Codes Builder::clamp(Codes a, Interval limits) {

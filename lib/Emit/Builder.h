@@ -74,7 +74,8 @@ public:
   Codes abs(Codes a);
   Codes leadingZeros(Codes a);
   Codes shiftLeft(Codes a, Operand amount);
-  Codes shiftRight(Codes a, Operand amount, bool round = false);
+  /// round(a / 2^amount), ties up. Ethos-U55 has no shift that truncates.
+  Codes shiftRight(Codes a, Operand amount);
   template <typename Comparison>
   Value compare(Codes a, Operand b) {
     auto [x, y] = widened(a, b);

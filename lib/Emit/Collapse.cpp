@@ -54,7 +54,7 @@ Real tidy(Real x, const Demand &demand) {
 
 std::pair<Term, Term> split(Builder &builder, const Term &term, int lowBits) {
   Codes x = builder.centre(term.codes);
-  Codes high = builder.shiftRight(x, lowBits, /*round=*/true);
+  Codes high = builder.shiftRight(x, lowBits);
   Codes low =
       builder.shiftRight(builder.shiftLeft(x, 32 - lowBits), 32 - lowBits);
   double highZeroPoint = std::trunc(term.zeroPoint / pow2(lowBits));

@@ -201,10 +201,9 @@ static Real accumulate(Builder &builder, const Contraction &contraction,
 }
 
 /// Bytes are exact and fastest, but need a sum that fits int32.
-static unsigned chooseWidth(Builder &builder, const Contraction &contraction,
-                            const Real &input, const Weights &bytes,
-                            const Demand &demand) {
-  if (!contraction.weightBits && !builder.target.hasInt16Matmul)
+static unsigned chooseWidth(const Contraction &contraction, const Real &input,
+                            const Weights &bytes, const Demand &demand) {
+  if (contraction.bytesOnly)
     return 8;
   Interval centred = input.term().centred();
   bool inputIsByte = isOperand(input.term(), 8) || centred.fits(8);
@@ -234,7 +233,7 @@ Real contract(Builder &builder, const Contraction &contraction,
               const Real &input, const Field &bias, const Demand &demand) {
 
   SmallVector<Weights> weights = contraction.weights(8);
-  unsigned bits = chooseWidth(builder, contraction, input, weights[0], demand);
+  unsigned bits = chooseWidth(contraction, input, weights[0], demand);
   if (bits == 16 && !contraction.weightBits)
     weights = contraction.weights(16);
   SmallVector<Term> parts = cutIntoParts(builder, input.term(), bits);

@@ -27,6 +27,8 @@ struct Contraction {
   double weightError = 0;
   /// Whether 8 bits hold the weights.
   bool narrowWeights = true;
+  /// The target has the op for int8 input only.
+  bool bytesOnly = false;
   /// How many products make one result.
   double count;
   /// Creates the op. The bias is null for a matmul.

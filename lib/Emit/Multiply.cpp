@@ -61,9 +61,9 @@ Inverse invert(Builder &builder, Codes y, double power) {
   constexpr int kBits = Inverse::kMantissaBits;
   bool root = power != 1;
   // y = m * 2^(31 - shift), with m in [1/2, 1), or in [1/4, 1) for a root.
-  Codes shift = builder.subtract(builder.leadingZeros(y), 1);
-  Codes exponent = builder.shiftRight(shift, root);
-  shift = builder.shiftLeft(exponent, root);
+  Codes exponent = builder.shiftRight(
+      builder.subtract(builder.leadingZeros(y), 1 + root), root);
+  Codes shift = builder.shiftLeft(exponent, root);
   double least = root ? 0.25 : 0.5;
   Codes m = builder.maximum(builder.shiftLeft(y, shift), least * pow2(31));
 
@@ -91,7 +91,7 @@ Real toFixedPoint(Builder &builder, const Inverse &inverse, double power,
   Codes down =
       builder.clamp(builder.subtractFrom(largest, inverse.exponent), {0, 31});
   double unit = std::exp2(largest - Inverse::kMantissaBits - 31 * power);
-  Codes codes = builder.shiftRight(inverse.mantissa, down, /*round=*/true);
+  Codes codes = builder.shiftRight(inverse.mantissa, down);
   Real result = Term{codes, unit};
   result.error = unit / 2;
   return result;

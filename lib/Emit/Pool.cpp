@@ -23,6 +23,8 @@ std::optional<Real> averagePool(Builder &builder, const Real &x,
   double scale = demand.target->scale.scalar();
   bool legal = bits == 8 ? Interval::ofBits(8).contains(term.zeroPoint)
                          : term.zeroPoint == 0 && zeroPoint == 0;
+  if (!builder.target.hasAllWindows && window.pad != Shape(4, 0))
+    legal &= *llvm::max_element(window.kernel) <= 8;
   double slip = std::abs(scale - x.scale()) * term.magnitude();
   if (!legal || slip > x.spare(demand.tolerance) ||
       term.magnitude() * countOf(window.kernel) > pow2(30))

@@ -29,8 +29,8 @@ static Real sumAlong(Builder &builder, const Term &x, int64_t axis,
   int shed = ceilLog2(x.magnitude() * count) - 30;
   double error = count * x.scale.scalar() * pow2(shed - 1);
   if (error <= tolerance && shed < 31) {
-    Codes codes = builder.shiftRight(builder.centre(x.codes, x.zeroPoint), shed,
-                                     /*round=*/true);
+    Codes codes =
+        builder.shiftRight(builder.centre(x.codes, x.zeroPoint), shed);
     Real sum = exactSum(builder, {codes, x.scale * pow2(shed)}, axis);
     sum.error = error;
     return sum;
@@ -140,6 +140,25 @@ static Codes pooledMaximum(Builder &builder, Codes x) {
   return builder.reshape(maxPool(builder, x, {{1, group}}), reduced);
 }
 
+/// Folds the axis in half until one element is left.
+static Codes byHalves(Builder &builder, Codes x, int64_t axis,
+                      Codes (Builder::*pick)(Codes, Operand)) {
+  while (x.shape()[axis] > 1) {
+    Shape first(x.shape().size(), 0), second = first, half(x.shape());
+    second[axis] = half[axis] / 2;
+    half[axis] -= second[axis];
+    Codes front = builder.slice(x, first, half);
+    x = (builder.*pick)(front, builder.slice(x, second, half));
+  }
+  return x;
+}
+
+Codes minimumAlong(Builder &builder, Codes x, int64_t axis) {
+  if (x.bits() == 32 && !builder.target.hasWideExtrema)
+    return byHalves(builder, x, axis, &Builder::minimum);
+  return {builder.reduce<tosa::ReduceMinOp>(x.value, axis), x.range};
+}
+
 Codes maximumOver(Builder &builder, Codes x, ArrayRef<int64_t> axes) {
   const Costs &costs = builder.target.costs;
   for (int64_t axis : axes) {
@@ -150,6 +169,8 @@ Codes maximumOver(Builder &builder, Codes x, ArrayRef<int64_t> axes) {
                     rows >= 8 && rows <= 1 << 16;
     if (poolable && costs.pooledMax < costs.reduceMax)
       x = pooledMaximum(builder, x);
+    else if (x.bits() == 32 && !builder.target.hasWideExtrema)
+      x = byHalves(builder, x, axis, &Builder::maximum);
     else
       x.value = builder.reduce<tosa::ReduceMaxOp>(x.value, axis);
   }

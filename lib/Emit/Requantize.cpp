@@ -68,6 +68,8 @@ Real requantize(Builder &builder, Real x, const Quantization &quantization) {
   }
 
   Demand demand = Demand::of(quantization);
+  if (x.approximate && bits <= 16)
+    demand.tolerance *= std::max(demand.leeway / 12, 2.0);
   if (Real tidied = tidy(x, demand); isRescalable(tidied, bits))
     x = tidied;
   else
@@ -88,7 +90,10 @@ Real toInt16(Builder &builder, const Real &x, Interval window) {
   double reach = x.range().clampedTo(window).magnitude();
   double step = std::max(x.scale(), reach / INT16_MAX);
   Real narrow = requantize(builder, x, Quantization::symmetric(step, 16));
-  narrow.error += step == x.scale() ? 0 : step / 2;
+  double rounding = step == x.scale() ? 0 : step / 2;
+  narrow.error += rounding;
+  if (!x.codes().shape().empty())
+    narrow.rowError = x.rowError + rounding * x.codes().shape().back();
   return narrow;
 }
 

@@ -204,6 +204,16 @@ void Demands::propagatePrimitive(Operation *op, const Demand &demand) {
     each.tolerance /= demand.target ? 1 : 2;
     return eachFloat(each);
   }
+  if (isa<EqualOp, GreaterOp, GreaterEqualOp>(op)) {
+    // Each side matters only as far as the other reaches.
+    for (int side : {0, 1}) {
+      Interval other = ranges.of(op->getOperand(!side));
+      double margin =
+          std::max(other.magnitude(), ranges.grainOf(op->getOperand(side)));
+      need(op, op->getOperand(side), {other + Interval::symmetric(margin)});
+    }
+    return;
+  }
   if (isa<NegateOp>(op))
     return need(op, op->getOperand(0), demand.before(-1));
   if (isa<AbsOp>(op))

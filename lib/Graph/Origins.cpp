@@ -1,5 +1,7 @@
 #include "Graph/Origins.h"
 
+#include "Graph/Elementwise.h"
+
 namespace mlir::tosa_rescale::qdq {
 
 std::optional<Quantization> Origins::common() const {
@@ -19,6 +21,20 @@ std::optional<Quantization> Origins::common() const {
   return first;
 }
 
+static bool involvesFunction(Operation *last, Constants &constants) {
+  SetVector<Operation *> ops;
+  ops.insert(last);
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (!elementwiseOperands(ops[i]).empty() && !isArithmetic(ops[i]))
+      return true;
+    for (Value operand : ops[i]->getOperands())
+      if (isFloat(operand) && operand.getDefiningOp() &&
+          !constants.contains(operand))
+        ops.insert(operand.getDefiningOp());
+  }
+  return false;
+}
+
 OriginFinder::OriginFinder(Facts &facts) : facts(facts) {
   for (const Join &join : facts.joins)
     for (Value receiver : join.receivers)
@@ -32,7 +48,7 @@ Origins OriginFinder::of(Value value) const {
   for (size_t i = 0; i < reached.size(); ++i) {
     Value next = reached[i];
     Operation *op = next.getDefiningOp();
-    if (const Join *join = joinOfReceiver.lookup(next)) {
+    if (const Join *join = joinOf(next)) {
       origins.joins.push_back(join);
       for (OpOperand *sender : join->senders)
         reached.insert(sender->get());
@@ -51,6 +67,7 @@ Origins OriginFinder::of(Value value) const {
       origins.constants.push_back(facts.constants.evaluate(next));
     } else {
       origins.computed = true;
+      origins.approximate |= involvesFunction(op, facts.constants);
     }
   }
   return origins;

@@ -15,6 +15,8 @@ struct Origins {
   SmallVector<const Join *> joins;
   /// Some elements are results of arithmetic.
   bool computed = false;
+  /// Some are results of a function, a softmax or a normalization.
+  bool approximate = false;
   /// Some elements are a float argument's.
   bool fromArgument = false;
 
@@ -26,6 +28,8 @@ class OriginFinder {
 public:
   explicit OriginFinder(Facts &facts);
   Origins of(Value value) const;
+  /// Null unless `value` is a receiver.
+  const Join *joinOf(Value value) const { return joinOfReceiver.lookup(value); }
 
 private:
   Facts &facts;

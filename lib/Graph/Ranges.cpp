@@ -69,6 +69,34 @@ Ranges::Ranges(Operation *root, ArrayRef<Join> joins, Constants &constants)
 
 Interval Ranges::of(Value value) { return find(value).value_or(Interval()); }
 
+double Ranges::grainOf(Value value, int depth) {
+  constexpr int kMaxDepth = 64;
+  Operation *op = value.getDefiningOp();
+  if (!op || op->getNumRegions() || depth == kMaxDepth ||
+      constants.contains(value))
+    return std::min(of(value).magnitude(), 1e300) * pow2(-15);
+  if (isa<DequantizeOp>(op)) {
+    Quantization quantization = *Quantization::of(op->getOperand(0));
+    return quantization.scale.range().lo *
+           (quantization.bits == 32 ? pow2(12) : 1);
+  }
+  if (auto known = grains.find(value); known != grains.end())
+    return known->second;
+  bool isProduct = isa<MulOp, MatMulOp, Conv2DOp, Conv3DOp, DepthwiseConv2DOp,
+                       TransposeConv2DOp>(op);
+  double grain =
+      isProduct || !llvm::any_of(op->getOperands(), isFloat) ? 1 : kInfinity;
+  for (Value operand :
+       isProduct ? op->getOperands().take_front(2) : op->getOperands()) {
+    if (isProduct)
+      grain *= constants.contains(operand) ? of(operand).magnitude()
+                                           : grainOf(operand, depth + 1);
+    else if (isFloat(operand) && !constants.contains(operand))
+      grain = std::min(grain, grainOf(operand, depth + 1));
+  }
+  return grains[value] = std::min(grain, of(value).magnitude());
+}
+
 std::optional<Interval> Ranges::find(Value value) {
   if (!isFloat(value))
     return Quantization::of(value)        ? rangeOfType(value)

@@ -15,6 +15,10 @@ public:
   /// Unbounded for a value that depends on a float input.
   Interval of(Value value);
 
+  /// The finest step of the quantized values that `value` is computed from, at
+  /// `value`'s scale.
+  double grainOf(Value value, int depth = 0);
+
 private:
   std::optional<Interval> find(Value value);
   std::optional<Interval> compute(Operation *op);
@@ -22,6 +26,7 @@ private:
   Constants &constants;
   /// A missing value has not been reached yet: it waits for a back edge.
   DenseMap<Value, Interval> ranges;
+  DenseMap<Value, double> grains;
 };
 
 /// How many products a convolution or matmul adds up for one result.

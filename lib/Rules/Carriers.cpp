@@ -59,8 +59,10 @@ namespace {
 /// through them is rounded once.
 struct Group {
   Interval reach = Interval::point(0);
+  /// What a sender that is computed may be off by.
   double tolerance = kInfinity;
   bool computed = false;
+  bool approximate = false;
   bool inLoop = false;
   Carrier *carrier = nullptr;
 
@@ -104,8 +106,9 @@ LogicalResult Carriers::insert(Operation *root) {
              << join.owner->getName()
              << "' has no bound, so no integer can carry it; quantize or clamp "
                 "it inside the region";
-    needs[&join] = {reach, demand->tolerance, origins.computed,
-                    join.isInLoop()};
+    needs[&join] = {
+        reach, demand->tolerance * (origins.approximate ? demand->leeway : 1),
+        origins.computed, origins.approximate, join.isInLoop()};
     for (const Join *other : origins.joins)
       sharing.unionSets(&join, other);
   }
@@ -113,9 +116,10 @@ LogicalResult Carriers::insert(Operation *root) {
   DenseMap<const Join *, Group> groups;
   for (auto &[join, need] : needs) {
     Group &group = groups[sharing.getLeaderValue(join)];
-    group = {group.reach.hull(need.reach),
-             std::min(group.tolerance, need.tolerance),
-             group.computed || need.computed, group.inLoop || need.inLoop};
+    group = {
+        group.reach.hull(need.reach), std::min(group.tolerance, need.tolerance),
+        group.computed || need.computed, group.approximate || need.approximate,
+        group.inLoop || need.inLoop};
   }
   for (auto &[join, narrow] : chosen) {
     if (narrow) {
@@ -125,7 +129,8 @@ LogicalResult Carriers::insert(Operation *root) {
     Group &group = groups[sharing.getLeaderValue(join)];
     Quantization quantization = group.quantization();
     if (!group.carrier) {
-      group.carrier = &wide.emplace_back(Carrier{group.inLoop});
+      group.carrier =
+          &wide.emplace_back(Carrier{group.inLoop, 0, group.approximate});
       // What a loop's later trips may bring.
       if (group.inLoop)
         group.carrier->error = std::max(4 * quantization.scale.scalar(),

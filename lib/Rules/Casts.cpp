@@ -75,8 +75,8 @@ struct Quantize : Rule<QuantizeOp> {
         real.error += quantization.scale.scalar() / 2;
       if (!carrier->send(real))
         return lowering.refuse(
-            op, "the value that this loop carries gathers error on each trip; "
-                "quantize it in the loop's body");
+            op, "carries a value around a loop, where it would gather error on "
+                "each trip; quantize it at the end of the loop's body");
     } else if (failed(lowering.judge(op, real, quantization))) {
       return failure();
     }

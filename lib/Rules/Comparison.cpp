@@ -103,9 +103,8 @@ template <typename Op>
 FailureOr<Value> compare(Lowering &lowering, Operation *op, const Real &a,
                          const Real &b) {
   Real difference = a - b;
-  if (difference.error > kIndifference * a.range().hull(b.range()).magnitude())
-    return lowering.refuse(op, "cannot be exact, because an operand is only "
-                               "approximated; quantize the operands");
+  if (failed(lowering.requireOrder(op, difference.error)))
+    return failure();
   Value result =
       compareWithZero<Op>(lowering.builder, difference, difference.error);
   return lowering.builder

@@ -49,6 +49,8 @@ struct Convolve : Rule<Op> {
     Contraction contraction{
         .resultShape = Shape(shapeOf(op)),
         .weightBits = 8,
+        .bytesOnly = std::is_same_v<Op, tosa::TransposeConv2DOp> &&
+                     !builder.target.hasAllWindows,
         .count = productsPerResult(op),
         .create = [&](const Term &input, const Term &weights, Value bias,
                       RankedTensorType result) {
@@ -168,6 +170,7 @@ struct MatMul : Rule<tosa::MatMulOp> {
                const Demand &demand) const {
     Contraction contraction{.resultShape = Shape(shapeOf(op)),
                             .weightBits = 0,
+                            .bytesOnly = !builder.target.hasInt16Matmul,
                             .count = double(a.codes().shape()[2]),
                             .create = [&](const Term &a, const Term &b, Value,
                                           RankedTensorType result) {

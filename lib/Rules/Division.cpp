@@ -33,14 +33,14 @@ struct Divide : Rule<Op> {
         power == 1 ? builder.abs(below) : builder.clamp(below, {0, kInfinity});
     auto [mantissa, exponent] = invert(builder, size, power);
     if (power == 1 && below.range.lo < 0) {
-      Codes sign = builder.shiftLeft(builder.shiftRight(below, 31), 1);
+      Codes sign = builder.shiftLeft(builder.clamp(below, {-1, 0}), 1);
       mantissa = builder.multiply(mantissa, builder.add(sign, 1));
     }
-    // Division by zero saturates: only zero has 32 leading zeros.
+    // Division by zero saturates.
     if (size.range.lo == 0)
       exponent = builder.add(
           exponent, builder.shiftLeft(
-                        builder.shiftRight(builder.leadingZeros(size), 5), 8));
+                        builder.subtractFrom(1, builder.minimum(size, 1)), 8));
 
     Codes above = quotient->isSquareRoot() ? size : centred(x);
     Codes up = builder.subtract(builder.leadingZeros(builder.abs(above)), 1);
@@ -63,7 +63,7 @@ struct Divide : Rule<Op> {
         builder.add(up, builder.subtractFrom(headroom, exponent)), {0, 31});
 
     double unit = base * pow2(headroom);
-    Real result = Term{builder.shiftRight(product, down, /*round=*/true), unit};
+    Real result = Term{builder.shiftRight(product, down), unit};
     least = std::max(least - y.error, 0.0);
     result.error = unit + reach * Inverse::kRelativeError +
                    (quotient->isSquareRoot()

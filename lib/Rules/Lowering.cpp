@@ -118,6 +118,15 @@ LogicalResult Lowering::judge(Operation *op, const Real &real,
                         std::min(real.error / step, 1e9), allowed / step));
 }
 
+LogicalResult Lowering::requireOrder(Operation *op, double error) {
+  for (Value operand : op->getOperands())
+    if (!constants.contains(operand) &&
+        error > facts.ranges.grainOf(operand) * pow2(-8))
+      return refuse(op, "cannot be exact, because an operand is only "
+                        "approximated; quantize the operands");
+  return success();
+}
+
 LogicalResult Lowering::decline(Operation *op, const Twine &reason) {
   failures[op] = {reason.str(), false};
   return failure();

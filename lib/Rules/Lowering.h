@@ -47,6 +47,8 @@ public:
   /// Fails unless rounding `real` to `quantization` keeps the promise.
   LogicalResult judge(Operation *op, const Real &real,
                       const Quantization &quantization);
+  /// Fails unless `op` can put its operands in order despite their `error`.
+  LogicalResult requireOrder(Operation *op, double error);
   /// Lets `codes` be the result of a quantize.
   LogicalResult finishQuantize(Value quantized, Codes codes);
   /// Takes effect when all rules have run.
@@ -100,6 +102,7 @@ void populateArithmeticRules(RewritePatternSet &, Lowering &);
 void populateComparisonRules(RewritePatternSet &, Lowering &);
 void populateSelectionRules(RewritePatternSet &, Lowering &);
 void populateMovementRules(RewritePatternSet &, Lowering &);
+void populateResizeRules(RewritePatternSet &, Lowering &);
 void populateReductionRules(RewritePatternSet &, Lowering &);
 void populateConvolutionRules(RewritePatternSet &, Lowering &);
 void populateTableRules(RewritePatternSet &, Lowering &);

@@ -1,6 +1,5 @@
 // Ops that move elements, which work on codes just as on reals.
 
-#include "Emit/Contraction.h"
 #include "Rules/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
@@ -103,45 +102,12 @@ struct Gather : Rule<tosa::GatherOp> {
   }
 };
 
-/// max_pool2d and nearest resize take at most 16 bits.
-Real narrowInput(Lowering &lowering, Operation *op) {
-  Real x = lowering.simple(op->getOperand(0));
-  return toInt16(lowering.builder, x,
-                 lowering.demand(op->getOperand(0)).window);
-}
-
 struct MaxPool : Rule<tosa::MaxPool2dOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::MaxPool2dOp op) const override {
-    return lowering.bind(op, onCodes(builder, op, narrowInput(lowering, op)));
-  }
-};
-
-struct Resize : Rule<tosa::ResizeOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::ResizeOp op) const override {
-    Real x = narrowInput(lowering, op);
-    if (movesData(op))
-      return lowering.bind(op, onCodes(builder, op, x));
-    std::optional<Shape> scale = constantShape(op.getScale());
-    if (!scale)
-      return lowering.decline(op, "has a scale that is not a constant");
-
-    // Bilinear weights are integers that add up to the numerators' product.
-    double total = (*scale)[0] * (*scale)[2];
-    Real result = x;
-    result.terms.clear();
-    result.offset = -x.term().zeroPoint * x.scale();
-    Term codes{x.codes(), x.scale() / total};
-    for (const Term &byte : cutIntoParts(builder, codes, 8)) {
-      SmallVector<Value> operands(op->getOperands());
-      operands[0] = byte.codes.value;
-      Value sum = builder.recreate(op, operands, builder.type(shapeOf(op), 32));
-      result.terms.push_back({{sum, byte.codes.range * total},
-                              byte.scale,
-                              byte.zeroPoint * total});
-    }
-    return lowering.bind(op, result);
+    Real x = toInt16(builder, lowering.simple(op.getInput()),
+                     lowering.demand(op.getInput()).window);
+    return lowering.bind(op, onCodes(builder, op, x));
   }
 };
 
@@ -150,8 +116,8 @@ struct Resize : Rule<tosa::ResizeOp> {
 void populateMovementRules(RewritePatternSet &patterns, Lowering &lowering) {
   using namespace tosa;
   patterns.add<Move<TransposeOp>, Slice, Move<TileOp>, Move<ReverseOp>,
-               Identity, Reshape, Gather, MaxPool, Resize>(
-      patterns.getContext(), lowering);
+               Identity, Reshape, Gather, MaxPool>(patterns.getContext(),
+                                                   lowering);
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -124,9 +124,9 @@ private:
 
     // Each row is shifted up as far as its own V allows.
     Codes room =
-        builder.subtract(builder.leadingZeros(builder.add(high, 2)), 3);
+        builder.subtract(builder.leadingZeros(builder.add(high, 2)), 4);
     rowShift = builder.shiftRight(
-        builder.clamp(room, {0, double(fractionBits + split)}), 1);
+        builder.clamp(room, {-1, fractionBits + split - 1.0}), 1);
     Codes up = builder.shiftLeft(*rowShift, 1);
     Codes upper = builder.clamp(builder.shiftLeft(high, up), {0, pow2(30)});
     variance = builder.add(
@@ -158,7 +158,7 @@ private:
         std::max(ceilLog2(d.range.magnitude() * mantissa.range.hi) - 30, 0);
     double error = unit * (d.range.magnitude() + pow2(shift + 1));
     if (error <= tolerance / 2) {
-      Codes factor = builder.shiftRight(mantissa, down, /*round=*/true);
+      Codes factor = builder.shiftRight(mantissa, down);
       y = Term{builder.multiply(d, factor, shift), unit * pow2(shift)};
       if (r)
         y.terms.push_back({builder.multiply(fraction.codes, factor, shift + 28),

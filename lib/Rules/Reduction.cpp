@@ -30,9 +30,8 @@ struct Minimum : Rule<tosa::ReduceMinOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::ReduceMinOp op) const override {
     Real x = lowering.simple(op.getInput());
-    Value least =
-        builder.reduce<tosa::ReduceMinOp>(x.codes().value, axisOf(op));
-    return lowering.bind(op, x.with({least, x.codes().range}));
+    return lowering.bind(op,
+                         x.with(minimumAlong(builder, x.codes(), axisOf(op))));
   }
 };
 
@@ -40,19 +39,32 @@ struct ArgMax : Rule<tosa::ArgMaxOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::ArgMaxOp op) const override {
     Real x = lowering.simple(op.getInput());
-    if (x.error > x.range().magnitude() * pow2(-21))
-      return lowering.refuse(op, "cannot be exact, because its operand is only "
-                                 "approximated; quantize the operand");
+    if (failed(lowering.requireOrder(op, x.error)))
+      return failure();
     Codes codes = x.codes();
-    // ARGMAX takes at most 16 bits: mark the largest elements, and find those.
-    if (!x.term().isNarrow()) {
-      Value isLargest = builder.compare<tosa::EqualOp>(
-          codes, maximumOver(builder, codes, axisOf(op)));
-      codes.value = builder.create<tosa::CastOp>(builder.type(codes.shape(), 8),
-                                                 isLargest);
-    }
-    return lowering.replace(op,
-                            builder.recreate(op, codes.value, op.getType()));
+    int64_t axis = axisOf(op), rank = codes.shape().size();
+    int64_t length = codes.shape()[axis];
+    bool native = builder.target.hasWideExtrema
+                      ? x.term().isNarrow()
+                      : codes.bits() == 8 && axis + 1 == rank && length < 128 &&
+                            countOf(codes.shape().take_front(
+                                std::max<int64_t>(rank - 3, 0))) == 1;
+    if (native)
+      return lowering.replace(op,
+                              builder.recreate(op, codes.value, op.getType()));
+
+    // The least position among the largest elements. Others get the last one.
+    Field::Values positions(length);
+    std::iota(positions.begin(), positions.end(), 0);
+    Value isSmaller = builder.compare<tosa::GreaterOp>(
+        maximumOver(builder, codes, axis), codes);
+    Codes marked = builder.maximum(
+        builder.multiply(Codes::unknown(isSmaller), double(length)),
+        Field::alongAxis(rank, axis, positions));
+    if (marked.range.fits(16))
+      marked = builder.rescale(marked, 0, 1, 16);
+    Codes first = builder.centre(minimumAlong(builder, marked, axis));
+    return lowering.replace(op, builder.reshape(first, shapeOf(op)).value);
   }
 };
 

@@ -77,28 +77,25 @@ Exponential byTable(Builder &builder, const Real &logits) {
       }};
 }
 
-/// exp(-d) = 2^-fraction >> whole, which is as precise for small e as for
-/// large.
+/// exp(d) = 2^fraction >> whole, which is as precise for small e as for large.
 Exponential byShift(Builder &builder) {
-  return {pow2(-30), pow2(-15), [&builder](const Real &difference) -> Term {
-            Codes t = requantize(builder, difference,
-                                 {M_LN2 / pow2(16), 0, {-31 * pow2(16), 0}, 32})
-                          .codes();
-            t = builder.subtractFrom(0, t);
-            Codes whole = builder.shiftRight(t, 16);
-            Codes fraction = builder.subtract(t, builder.shiftLeft(whole, 16));
-            // The entries are centred, to use all 16 bits on [1/2, 1].
-            constexpr double kOne = 4 * INT16_MAX, kMiddle = 3 * INT16_MAX;
-            SmallVector<double> entries;
-            for (int i = 0; i <= kIntervals; ++i)
-              entries.push_back(std::nearbyint(
-                  kOne * std::exp2(-1.0 * i / kIntervals) - kMiddle));
-            Codes e = builder.table(builder.rescale(fraction, pow2(15), 1, 16),
-                                    entries);
-            e = builder.shiftLeft(builder.add(e, kMiddle), 13);
-            return {builder.shiftRight(e, whole, /*round=*/true),
-                    1 / (kOne * pow2(13))};
-          }};
+  auto emit = [&builder](const Real &difference) -> Term {
+    Quantization inOctaves{M_LN2 / pow2(16), 0, {-31 * pow2(16), 0}, 32};
+    Codes t = requantize(builder, difference, inOctaves).codes();
+    Codes whole = builder.shiftRight(t, 16);
+    Codes fraction = builder.subtract(t, builder.shiftLeft(whole, 16));
+    // The entries are centred, to use all 16 bits on 2^-1/2 to 2^1/2.
+    constexpr double kOne = 92000, kMiddle = 97581;
+    SmallVector<double> entries;
+    for (int i = -kIntervals / 2; i <= kIntervals / 2; ++i)
+      entries.push_back(
+          std::nearbyint(kOne * std::exp2(1.0 * i / kIntervals) - kMiddle));
+    Codes e = builder.table(builder.rescale(fraction, 0, 1, 16), entries);
+    e = builder.shiftLeft(builder.add(e, kMiddle), 13);
+    return {builder.shiftRight(e, builder.subtractFrom(0, whole)),
+            1 / (kOne * pow2(13))};
+  };
+  return {pow2(-30), pow2(-15), emit};
 }
 
 struct Softmax : Rule<tosa::MulOp> {

@@ -9,6 +9,9 @@ namespace {
 
 /// Past this many interpolated tables, one gather is cheaper.
 constexpr size_t kTablesPerGather = 8;
+constexpr size_t kTablesForAccuracy = 3;
+/// What the promise allows a 16-bit function, less a margin for ties.
+constexpr double kInt16Steps = 1.49;
 /// Enough to hold every int16 input exactly, twice over.
 constexpr size_t kMaxTables = 280;
 
@@ -48,8 +51,16 @@ std::optional<Real> interpolate(Builder &builder, Codes index,
                                 const TableProblem &problem, double scale) {
   int64_t count = problem.values.size();
   bool canGather = builder.target.hasGather && count <= 1 << 16;
-  std::optional<TableFit> fit =
-      fitTables(problem, canGather ? kTablesPerGather : kMaxTables);
+  std::optional<TableFit> fit;
+  // Where passes are not the cost, do without the promise's 1% if a few can.
+  if (!builder.target.isNpu && problem.rounded) {
+    TableProblem strict = problem;
+    for (double &allowed : strict.allowed)
+      allowed = std::min(allowed, kInt16Steps);
+    fit = fitTables(strict, kTablesForAccuracy);
+  }
+  if (!fit)
+    fit = fitTables(problem, canGather ? kTablesPerGather : kMaxTables);
   Real sum;
   if (fit) {
     for (const InterpolatedTable &table : fit->tables) {
@@ -93,8 +104,8 @@ public:
     if (bits <= 16)
       return tabulate(x, Interval::ofBits(bits), 0);
 
-    Interval live =
-        liveInputs(x.range().clampedTo(lowering.facts.ranges.of(root)));
+    Interval live = liveInputs((x.range() + Interval::symmetric(x.error))
+                                   .clampedTo(lowering.facts.ranges.of(root)));
     for (unsigned width : {16, 20})
       if (std::optional<Real> result = tabulateWide(x, live, width))
         return result;
@@ -210,7 +221,7 @@ private:
     if (isExact || !isFloat(value))
       return 0.509;
     if (demand.target->bits > 8)
-      return std::max(1.49, std::abs(y) * 0.0099);
+      return std::max(kInt16Steps, std::abs(y) * 0.0099);
     return isWide && isLastTry ? 1.49 : 0.509;
   }
 

@@ -40,6 +40,12 @@ struct Target {
   bool hasInt16Matmul = true;
   /// A rescale from int32 to int32. Otherwise a multiplication does it.
   bool hasWideRescale = true;
+  /// reduce_max and reduce_min of int32, and argmax of any tensor.
+  bool hasWideExtrema = true;
+  bool hasUnsigned16 = true;
+  /// resize by any factor, transpose_conv2d of int16 and by any stride, and
+  /// padded average pools of any size.
+  bool hasAllWindows = true;
   /// An NPU runs each op as a pass over memory, and fuses only some forms.
   bool isNpu = false;
   Costs costs;

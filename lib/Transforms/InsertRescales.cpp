@@ -58,9 +58,10 @@ void applyRules(func::FuncOp function, Lowering &lowering,
   RewritePatternSet patterns(function.getContext());
   for (auto populate :
        {populateCastRules, populateArithmeticRules, populateComparisonRules,
-        populateSelectionRules, populateMovementRules, populateReductionRules,
-        populateConvolutionRules, populateTableRules, populateDivisionRules,
-        populateSoftmaxRules, populateNormalizationRules})
+        populateSelectionRules, populateMovementRules, populateResizeRules,
+        populateReductionRules, populateConvolutionRules, populateTableRules,
+        populateDivisionRules, populateSoftmaxRules,
+        populateNormalizationRules})
     populate(patterns, lowering);
   FrozenRewritePatternSet frozen(std::move(patterns));
   PatternApplicator applicator(frozen);

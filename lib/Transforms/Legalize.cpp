@@ -105,12 +105,48 @@ private:
   DenseMap<Value, Codes> flags;
 };
 
+/// An enlargement by 2, 4 or 8, whose bilinear form keeps its quantization.
+bool isPlainResize(ResizeOp op) {
+  Shape scale = *constantShape(op.getScale());
+  for (int i : {0, 2})
+    if (!llvm::is_contained({2.0, 4.0, 8.0}, double(scale[i]) / scale[i + 1]))
+      return false;
+  if (movesData(op))
+    return true;
+  auto rescale = dyn_cast<RescaleOp>(*op->user_begin());
+  if (!rescale || !op->hasOneUse())
+    return false;
+  auto number = [](Value value) {
+    return StoredElements::of(value)->numbers().front();
+  };
+  return number(rescale.getMultiplier()) * scale[0] * scale[2] ==
+         pow2(number(rescale.getShift()));
+}
+
+bool isPlainStride(TransposeConv2DOp op) {
+  for (int i : {0, 1}) {
+    bool isFlat = shapeOf(op.getInput())[i + 1] == 1 &&
+                  shapeOf(op.getWeight())[i + 1] == 1;
+    if (op.getStride()[i] > 2 ||
+        (op.getStride()[i] < op.getStride()[!i] && !isFlat))
+      return false;
+  }
+  return true;
+}
+
 /// What `op` needs that the target lacks. Empty if nothing.
 StringRef missingFeature(Operation *op, const Target &target) {
   if (!target.hasControlFlow && op->getNumRegions())
     return "control flow";
   if (!target.hasGather && isa<GatherOp, ScatterOp>(op))
     return "indexed access";
+  if (auto resize = dyn_cast<ResizeOp>(op);
+      resize && !target.hasAllWindows && !isPlainResize(resize))
+    return "resize but by 2, 4 or 8, and bilinear only to the same "
+           "quantization";
+  if (auto conv = dyn_cast<TransposeConv2DOp>(op);
+      conv && !target.hasAllWindows && !isPlainStride(conv))
+    return "transposed convolution but with strides of 1 by 1 or 2 by 2";
   if (!target.hasBooleans && !isa<func::ReturnOp, YieldOp, ConstOp>(op) &&
       (llvm::any_of(op->getOperands(), isBoolean) ||
        llvm::any_of(op->getResults(), isBoolean)))

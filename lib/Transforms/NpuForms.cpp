@@ -89,19 +89,20 @@ void shareReshape(Builder &builder, Value value) {
   }
 }
 
-/// Vela fuses a table into its producer only if both have the same shape.
-void hoistAboveReshape(Builder &builder, Operation *op) {
-  if (!worksOnAnyShape(op))
+/// Vela fuses a table into its producer only if both have the same shape. And a
+/// reshape that nothing needs would keep another one from being shared.
+void bypassReshape(Builder &builder, Operation *op) {
+  auto reshape = dyn_cast<ReshapeOp>(op);
+  if (!reshape || !llvm::all_of(op->getUsers(), worksOnAnyShape))
     return;
-  Value input = op->getOperand(0);
-  auto reshape = input.getDefiningOp<ReshapeOp>();
-  if (!reshape || !input.hasOneUse() || !reshape.getInput1().hasOneUse() ||
-      isa<BlockArgument>(reshape.getInput1()) ||
-      (isa<RescaleOp>(op) && bitsOf(op->getResult(0)) == 32))
-    return;
-  runOn(builder, op, reshape.getInput1());
-  op->erase();
-  reshape.erase();
+  Value source = reshape.getInput1();
+  for (Operation *reader : llvm::to_vector(op->getUsers())) {
+    bool widens = isa<RescaleOp>(reader) && bitsOf(reader->getResult(0)) == 32;
+    if (reader->getOperand(0) == reshape.getResult() &&
+        !(widens && source.hasOneUse())) {
+      runOn(builder, reader, source);
+    }
+  }
 }
 
 /// The elementwise unit is faster than the pooling unit that otherwise runs a
@@ -113,6 +114,13 @@ public:
 
   void rewrite(RescaleOp op) {
     Value input = op.getInput();
+    // Vela would fuse the change of sign into an extremum that cannot take it.
+    if (op.getInputUnsigned() &&
+        isa_and_present<ReduceMaxOp, ReduceMinOp>(soleReader(op))) {
+      OpOperand &use = *op->use_begin();
+      builder.ops.setInsertionPointAfter(op);
+      return use.set(throughMaximum(op));
+    }
     std::optional<double> zeroPoint = scalarOf(op.getInputZp());
     if (costs.rescale <= costs.rescaleAfterMultiply || !isNarrow(input) ||
         op.getPerChannel() || op.getInputUnsigned() || op.getOutputUnsigned() ||
@@ -146,6 +154,10 @@ public:
     bool fuses = index.hasOneUse() &&
                  isa_and_present<RescaleOp, MaxPool2dOp, AvgPool2dOp>(
                      index.getDefiningOp());
+    // Vela runs a matmul as many ops, and fuses a table into none.
+    if (fuses && isa_and_present<MatMulOp>(
+                     index.getDefiningOp()->getOperand(0).getDefiningOp()))
+      fuses = false;
     if (costs.tableAfterMaximum < costs.table && !fuses)
       op.getInput1Mutable().set(throughMaximum(op.getInput1()));
   }
@@ -233,7 +245,9 @@ struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
       }
       eraseDeadOps(getOperation());
     };
-    sweep(hoistAboveReshape);
+    // A table and the clamp after it take a sweep each.
+    sweep(bypassReshape);
+    sweep(bypassReshape);
     sweep([](Builder &builder, Operation *op) {
       for (Region &region : op->getRegions())
         for (Value argument : region.getArguments())

@@ -101,6 +101,8 @@ void quantizePorts(func::FuncOp function, bool partial) {
       }
   }
 
+  if (partial)
+    simplify(function);
   Operation *terminator = body.getTerminator();
   builder.setInsertionPoint(terminator);
   std::optional<Facts> facts;

@@ -56,6 +56,18 @@ void simplify(func::FuncOp function) {
         return quantize.getInput();
     if (isa<tosa::IdentityOp>(op))
       return input;
+    // A division is recognized only if its inverse is next to its product.
+    Operation *inverse = input.getDefiningOp();
+    if (isa<tosa::ReshapeOp, tosa::TransposeOp>(op) &&
+        isa_and_present<tosa::ReciprocalOp, tosa::RsqrtOp>(inverse) &&
+        llvm::all_of(op->getUsers(), llvm::IsaPred<tosa::MulOp>)) {
+      OpBuilder builder(op);
+      Operation *moved = builder.clone(*op), *last = builder.clone(*inverse);
+      moved->setOperand(0, inverse->getOperand(0));
+      last->setOperand(0, moved->getResult(0));
+      last->getResult(0).setType(result.getType());
+      return last->getResult(0);
+    }
     if (isa<tosa::PowOp>(op) && constants.scalar(op->getOperand(1)) == 2 &&
         !constants.contains(result) && input.getType() == result.getType()) {
       OpBuilder builder(op);

@@ -4,8 +4,14 @@
 
 #include "Graph/Origins.h"
 #include "Transforms/Prepare.h"
+#include "llvm/ADT/EquivalenceClasses.h"
 
 namespace mlir::tosa_rescale::qdq {
+
+/// Each split takes one quantization out of one family of joins.
+constexpr int kMaxSplits = 256;
+/// int32 keeps 12 fraction bits for values up to this many of the finest steps.
+constexpr double kMaxSteps = 1 << 17;
 
 /// Adds a result to `op`, which it replaces by a copy.
 static Operation *withResult(Operation *op, Type type) {
@@ -20,76 +26,123 @@ static Operation *withResult(Operation *op, Type type) {
   return wider;
 }
 
-/// Adds a join beside `join`, in which each sender sends one of `twins`.
-static void addTwin(const Join &join, ArrayRef<Value> twins) {
+/// The sum that stands for a receiver, and that is its only reader.
+static tosa::AddOp sumOf(Value receiver) {
+  return cast<tosa::AddOp>(*receiver.user_begin());
+}
+
+/// Adds a join of zeros beside `join`, as the second operand of its sums.
+static void addTwin(const Join &join) {
   RankedTensorType type = typeOf(join.receivers.front());
-  Operation *owner = join.owner;
-  Location location = owner->getLoc();
-  OpBuilder builder(owner);
-  for (auto [sender, twin] : llvm::zip(join.senders, twins)) {
-    Operation *op = sender->getOwner();
-    op->insertOperands(op->getNumOperands(), twin);
+  auto sums = llvm::map_to_vector(join.receivers, sumOf);
+  for (Operation *sender : llvm::map_to_vector(
+           join.senders, [](OpOperand *each) { return each->getOwner(); })) {
+    OpBuilder builder(sender);
+    Value zeros =
+        tosa::ConstOp::create(builder, join.owner->getLoc(), type,
+                              cast<ElementsAttr>(builder.getZeroAttr(type)));
+    sender->insertOperands(sender->getNumOperands(), zeros);
   }
+  for (tosa::AddOp sum : sums) {
+    Value receiver = sum.getInput1();
+    Operation *owner = receiver.getDefiningOp();
+    sum.getInput2Mutable().set(
+        owner
+            ? Value(withResult(owner, type)->getResults().back())
+            : receiver.getParentBlock()->addArgument(type, receiver.getLoc()));
+  }
+}
 
-  for (Value receiver : join.receivers) {
-    Value twin;
-    if (auto result = dyn_cast<OpResult>(receiver)) {
-      unsigned index = result.getResultNumber();
-      owner = withResult(owner, type);
-      receiver = owner->getResult(index);
-      twin = owner->getResults().back();
-    } else {
-      twin = receiver.getParentBlock()->addArgument(type, location);
+/// Moves the values in `moved` from each join of `family` to a twin of it.
+static void split(func::FuncOp function, ArrayRef<const Join *> family,
+                  const DenseSet<Operation *> &moved) {
+  // Adding a twin rebuilds ops, so a join is found again by one of its sums.
+  DenseSet<Operation *> sums;
+  SmallVector<tosa::AddOp> handles;
+  for (const Join *join : family) {
+    for (Value receiver : join->receivers) {
+      OpBuilder builder(function);
+      builder.setInsertionPointAfterValue(receiver);
+      auto sum = tosa::AddOp::create(builder, receiver.getLoc(),
+                                     receiver.getType(), receiver, receiver);
+      receiver.replaceAllUsesExcept(sum, sum);
+      sums.insert(sum);
     }
-    builder.setInsertionPointAfterValue(twin);
-    auto sum = tosa::AddOp::create(builder, location, type, receiver, twin);
-    receiver.replaceAllUsesExcept(sum, sum);
+    handles.push_back(sumOf(join->receivers.front()));
+  }
+  auto joinOf = [&](Value receiver) {
+    std::vector<Join> joins = findJoins(function);
+    return *llvm::find_if(joins, [&](const Join &join) {
+      return join.receivers.front() == receiver;
+    });
+  };
+  for (tosa::AddOp handle : handles)
+    addTwin(joinOf(handle.getInput1()));
+
+  for (tosa::AddOp handle : handles) {
+    Join join = joinOf(handle.getInput1()), twin = joinOf(handle.getInput2());
+    for (auto [sender, other] : llvm::zip(join.senders, twin.senders)) {
+      Value sent = sender->get();
+      Operation *source = sent.getDefiningOp();
+      if (sums.contains(source)) {
+        sender->set(source->getOperand(0));
+        other->set(source->getOperand(1));
+      } else if (moved.contains(source)) {
+        sender->set(other->get());
+        other->set(sent);
+      }
+    }
   }
 }
 
-/// Lets `sender` send zeros, and returns what it sent before.
-static Value silence(OpOperand *sender) {
-  OpBuilder builder(sender->getOwner());
-  Value sent = sender->get();
-  auto zeros = cast<ElementsAttr>(builder.getZeroAttr(sent.getType()));
-  sender->set(
-      tosa::ConstOp::create(builder, sent.getLoc(), sent.getType(), zeros));
-  return sent;
-}
-
-/// Splits one join, if any needs it.
+/// Splits one family, if any needs it. A family is the joins that pass values
+/// straight to each other.
 static bool splitOne(func::FuncOp function) {
   Facts facts(function);
   OriginFinder finder(facts);
-  auto isExact = [&](Value value) {
-    return finder.of(value).common().has_value();
-  };
+  llvm::EquivalenceClasses<const Join *> families;
   for (const Join &join : facts.joins) {
-    Value value = join.receivers.front();
-    const Demand *demand = facts.demands.find(&join);
-    if (!demand || demand->target || !typeOf(value).hasStaticShape() ||
-        isExact(value))
+    auto type = dyn_cast<RankedTensorType>(join.receivers.front().getType());
+    if (!type || !type.hasStaticShape() || !isFloat(join.receivers.front()))
       continue;
-    double reach = facts.ranges.of(value).clampedTo(demand->window).magnitude();
-    if (demand->tolerance == 0 || reach <= demand->tolerance * pow2(26))
-      continue;
+    families.insert(&join);
+    for (OpOperand *sender : join.senders)
+      if (const Join *before = finder.joinOf(sender->get()))
+        families.unionSets(&join, before);
+  }
 
-    OpOperand *first = join.senders.front(), *last = join.senders.back();
-    // A sum is sent as its two operands, as when an earlier join was split.
-    auto sum = first->get().getDefiningOp<tosa::AddOp>();
-    if (first == last && sum &&
-        llvm::all_of(sum->getOperands(), [&](Value term) {
-          return term.getType() == sum.getType() && isExact(term);
-        })) {
-      first->set(sum.getInput1());
-      addTwin(join, {sum.getInput2()});
-      return true;
+  for (const auto *leader : families) {
+    if (!leader->isLeader())
+      continue;
+    SmallVector<const Join *> family(families.members(*leader));
+    double reach = 0, finest = kInfinity;
+    SmallVector<std::pair<Operation *, std::optional<Quantization>>> sources;
+    for (const Join *join : family) {
+      Value value = join->receivers.front();
+      const Demand *demand = facts.demands.find(join);
+      if (demand && !demand->target && !finder.of(value).common())
+        reach = std::max(
+            reach,
+            facts.ranges.of(value).clampedTo(demand->window).magnitude());
+      for (OpOperand *sender : join->senders) {
+        Value sent = sender->get();
+        if (finder.joinOf(sent) || facts.constants.scalar(sent) == 0)
+          continue;
+        sources.emplace_back(sent.getDefiningOp(), finder.of(sent).common());
+        if (const auto &quantization = sources.back().second)
+          finest = std::min(finest, quantization->scale.scalar());
+      }
     }
-    if (first != last && isExact(first->get()) && isExact(last->get())) {
-      Value moved = silence(first);
-      addTwin(join, {moved, OpBuilder(last->getOwner())
-                                .clone(*first->get().getDefiningOp())
-                                ->getResult(0)});
+    DenseSet<Operation *> moved;
+    bool othersStay = false;
+    for (auto &[source, quantization] : sources) {
+      if (quantization && quantization->scale == Field(finest))
+        moved.insert(source);
+      else
+        othersStay = true;
+    }
+    if (othersStay && reach > finest * kMaxSteps) {
+      split(function, family, moved);
       return true;
     }
   }
@@ -97,10 +150,9 @@ static bool splitOne(func::FuncOp function) {
 }
 
 void splitJoins(func::FuncOp function) {
-  // Each join splits at most once.
-  for (size_t left = findJoins(function).size();
-       left > 0 && splitOne(function);)
-    --left;
+  if (!findJoins(function).empty())
+    for (int left = kMaxSplits; left > 0 && splitOne(function);)
+      --left;
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -1,0 +1,97 @@
+// Nearest and bilinear resize.
+
+#include "Emit/Contraction.h"
+#include "Rules/Lowering.h"
+
+namespace mlir::tosa_rescale::qdq {
+namespace {
+
+struct Resize : Rule<tosa::ResizeOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::ResizeOp op) const override {
+    std::optional<Shape> scale = constantShape(op.getScale());
+    std::optional<Shape> offset = constantShape(op.getOffset());
+    if (!scale || !offset)
+      return lowering.decline(op,
+                              "has a scale or offset that is not a constant");
+    Real x = lowering.simple(op.getInput());
+    if (!movesData(op))
+      return lowering.bind(op, bilinear(op, x, (*scale)[0] * (*scale)[2]));
+    if (!builder.target.hasAllWindows && repeats(op, *scale, *offset))
+      return lowering.bind(op, x.with(repeated(op, x.codes())));
+    x = toInt16(builder, x, lowering.demand(op.getInput()).window);
+    return lowering.bind(op, x.with({resized(op, x.codes(), x.codes().bits()),
+                                     x.codes().range}));
+  }
+
+  Value resized(tosa::ResizeOp op, Codes input, unsigned bits) const {
+    return builder.recreate(
+        op, {input.value, op.getScale(), op.getOffset(), op.getBorder()},
+        builder.type(shapeOf(op), bits));
+  }
+
+  /// Whether it repeats each pixel a whole number of times.
+  static bool repeats(tosa::ResizeOp op, ArrayRef<int64_t> scale,
+                      ArrayRef<int64_t> offset) {
+    for (int i : {0, 1}) {
+      int64_t from = shapeOf(op.getInput())[i + 1], to = shapeOf(op)[i + 1];
+      for (int64_t at = 0; at < to; ++at) {
+        double nearest =
+            roundUp(double(at * scale[2 * i + 1] + offset[i]) / scale[2 * i]);
+        if (to % from ||
+            Interval{0, from - 1.0}.clamp(nearest) != at / (to / from))
+          return false;
+      }
+    }
+    return true;
+  }
+
+  Codes repeated(tosa::ResizeOp op, Codes x) const {
+    ArrayRef<int64_t> from = shapeOf(op.getInput()), to = shapeOf(op);
+    int64_t down = to[1] / from[1], across = to[2] / from[2];
+    // The one spelling that Ethos-U55 runs as a resize.
+    if (down == across && llvm::is_contained({2, 4, 8}, down) && x.bits() <= 16)
+      return {builder.create<tosa::ResizeOp>(
+                  builder.type(to, x.bits()), x.value,
+                  builder.shape({2 * down, 2, 2 * down, 2}),
+                  builder.shape({1 - down, 1 - down}),
+                  builder.shape({down - 1, down - 1}),
+                  tosa::ResizeMode::NEAREST_NEIGHBOR),
+              x.range};
+    int64_t rows = from[0] * from[1];
+    x = builder.broadcast(builder.reshape(x, {rows * from[2], 1, from[3]}),
+                          {rows * from[2], across, from[3]});
+    x = builder.broadcast(builder.reshape(x, {rows, 1, to[2] * to[3]}),
+                          {rows, down, to[2] * to[3]});
+    return builder.reshape(x, to);
+  }
+
+  /// The weights are integers that add up to `total`.
+  Real bilinear(tosa::ResizeOp op, const Real &x, double total) const {
+    Demand demand = lowering.demand(op);
+    // A mean of codes is a code: then the zero point needs no op of its own.
+    if (demand.target && hasQuantization(x, *demand.target) &&
+        (x.codes().bits() == 8 || total == pow2(ceilLog2(total)))) {
+      Codes sum{resized(op, x.codes(), x.codes().bits() == 8 ? 32 : 48),
+                x.codes().range * total};
+      return x.with(builder.rescale(sum, 0, 1 / total, x.codes().bits()));
+    }
+    Real result = x;
+    result.terms.clear();
+    result.rowError = kInfinity;
+    for (const Term &byte : cutIntoParts(builder, x.term(), 8))
+      result.terms.push_back(
+          {{resized(op, byte.codes, 32), byte.codes.range * total},
+           byte.scale / total,
+           byte.zeroPoint * total});
+    return result;
+  }
+};
+
+} // namespace
+
+void populateResizeRules(RewritePatternSet &patterns, Lowering &lowering) {
+  patterns.add<Resize>(patterns.getContext(), lowering);
+}
+
+} // namespace mlir::tosa_rescale::qdq
