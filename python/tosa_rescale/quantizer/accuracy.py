@@ -1,7 +1,7 @@
 """Measures a choice of widths against the float model, by simulating it in PyTorch."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -39,8 +39,15 @@ def _rounded_at(source: Node) -> Node:
 class Simulator:
     """Build it before the weights are rounded: it keeps the float model's outputs."""
 
-    def __init__(self, module: GraphModule, samples: list[FlatInputs], choices: Choices) -> None:
+    def __init__(
+        self,
+        module: GraphModule,
+        samples: list[FlatInputs],
+        choices: Choices,
+        on_run: Callable[[], object],
+    ) -> None:
         self._module, self._samples, self._choices = module, samples, choices
+        self._on_run = on_run
         self._site_of = {_rounded_at(node): site for site in choices for node in site.sources}
         self._measured = _measured_nodes(module)
         self.rows = range(len(samples))
@@ -56,6 +63,7 @@ class Simulator:
             return value
 
         execute(self._module, inputs, record)
+        self._on_run()
         return list(outputs.values())
 
     def _power(self, rows: Sequence[int]) -> list[float]:

@@ -92,20 +92,20 @@ def quantize(
         simplify(module)
 
         bar.set_description("calibrating")
-        observations = observe(module, (inputs for inputs in samples if bar.update() or True))
+        observations = observe(module, samples, bar.update)
         nodes = list(walk(module))
         masks = Masks(nodes, observations)
         stretches = Stretches(nodes, masks.masked_scores)
         sites = place(module, stretches.inner)
         choices = {x: quantizations(x, observations, stretches, masks.floors) for x in sites}
         pinned = pinned_widths(module, sites, overrides)
-        simulator = Simulator(module, samples, choices)
+        simulator = Simulator(module, samples, choices, bar.update)
         finest_steps = {node: choices[x]["int16"].scale for x in sites for node in x.nodes}
         weights = round_weights(module, observations, finest_steps)
 
         bar.set_description("choosing widths")
         if activations == "auto":
-            wide = choose_wide_sites(simulator, sites, pinned, target, target_sqnr, bar.update)
+            wide = choose_wide_sites(simulator, sites, pinned, target, target_sqnr)
         else:
             wide = {site for site in sites if pinned.get(site, activations) == "int16"}
         sqnr = simulator.sqnr(wide, simulator.rows)

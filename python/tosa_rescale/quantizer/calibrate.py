@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -44,7 +44,9 @@ class Observation:
 Observations = dict[Node, Observation]
 
 
-def observe(module: GraphModule, samples: Iterable[FlatInputs]) -> Observations:
+def observe(
+    module: GraphModule, samples: list[FlatInputs], on_run: Callable[[], object]
+) -> Observations:
     observations: Observations = defaultdict(Observation)
 
     def visit(node: Node, value: Tensor) -> Tensor:
@@ -67,6 +69,7 @@ def observe(module: GraphModule, samples: Iterable[FlatInputs]) -> Observations:
 
     for inputs in samples:
         execute(module, inputs, visit, at_region)
+        on_run()
     for node in walk(module):  # Outer regions come first, and may enter those inside them.
         for index, region in enumerate(regions_of(node)):
             if region in skipped:
