@@ -12,6 +12,7 @@ from torch._ops import OpOverload
 
 from ..tracing import Symbolic, emit, rewrite
 from .casts import convert
+from .integers import floor_divmod, is_unbounded, with_headroom
 from .shapes import expand, unexpanded, with_rank
 
 aten = torch.ops.aten
@@ -100,19 +101,39 @@ def mul(a: Operand, b: Operand) -> Tensor:
     return _numeric(aten.mul.Tensor, a, b)
 
 
+def _is_known_integer(x: Operand) -> bool:
+    return not isinstance(x, Symbolic) and not torch.as_tensor(x).is_floating_point()
+
+
+def _add_or_sub(op: OpOverload, sign: int, a: Any, b: Any) -> Tensor:
+    if is_unbounded(a) and _is_known_integer(b):
+        a = with_headroom(a, sign * b)
+    elif is_unbounded(b) and _is_known_integer(a):
+        b = with_headroom(b, a, sign)
+    return _numeric(op, a, b, rest=[1])
+
+
 @rewrite(*_overloads("add"))
 def add(a: Operand, b: Operand, alpha: float = 1) -> Tensor:
-    return _numeric(aten.add.Tensor, a, b if alpha == 1 else b * alpha, rest=[1])
+    return _add_or_sub(aten.add.Tensor, 1, a, b if alpha == 1 else b * alpha)
 
 
 @rewrite(*_overloads("sub"))
 def sub(a: Operand, b: Operand, alpha: float = 1) -> Tensor:
-    return _numeric(aten.sub.Tensor, a, b if alpha == 1 else b * alpha, rest=[1])
+    return _add_or_sub(aten.sub.Tensor, -1, a, b if alpha == 1 else b * alpha)
 
 
 @rewrite(*_overloads("rsub"))
 def _rsub(a: Operand, b: Operand, alpha: float) -> Tensor:
     return sub(b, a, alpha)
+
+
+def _divmod_by_number(a: Operand, b: Operand) -> tuple[Tensor, Tensor] | None:
+    if isinstance(a, Tensor) and not a.is_floating_point() and _is_known_integer(b):
+        divisor = torch.as_tensor(b)
+        if not divisor.dim() and divisor > 0:
+            return floor_divmod(a, int(divisor))
+    return None
 
 
 @rewrite(*_overloads("div"), "div.Tensor_mode", "div.Scalar_mode")
@@ -121,6 +142,8 @@ def div(a: Operand, b: Operand, rounding: str | None = None) -> Tensor:
         return mul(a, _as_tensor(b, torch.float32).reciprocal())
     if common_type(a, b).is_floating_point:
         return div(a, b).floor() if rounding == "floor" else div(a, b).trunc()
+    if rounding == "floor" and (both := _divmod_by_number(a, b)):
+        return both[0]
     quotient = _numeric("tosa.intdiv", a, b)
     if rounding == "trunc":
         return quotient
@@ -135,7 +158,8 @@ def _floor_divide(a: Operand, b: Operand) -> Tensor:
 
 @rewrite(*_overloads("remainder"))
 def _remainder(a: Operand, b: Operand) -> Tensor:
-    return sub(a, mul(div(a, b, "floor"), b))
+    both = _divmod_by_number(a, b)
+    return both[1] if both else sub(a, mul(div(a, b, "floor"), b))
 
 
 @rewrite(*_overloads("fmod"))

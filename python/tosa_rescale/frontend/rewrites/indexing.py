@@ -33,6 +33,8 @@ def _gather(values: Tensor, indices: Tensor) -> Tensor:
     """TOSA's gather: values [N, K, C] and indices [N, W] give [N, W, C]."""
     if values.dtype == torch.bool:
         return _gather(convert(values, torch.int8), indices) != 0
+    if isinstance(indices, Symbolic) and not values.is_floating_point():
+        indices = indices.clamp(0, values.shape[1] - 1)  # For real values, the rules do it.
     operands = [values, indices if indices.dtype == torch.int64 else convert(indices, torch.int32)]
     return emit("tosa.gather", operands, [*indices.shape, values.shape[2]], values.dtype)
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..tracing import UnsupportedError, emit, rewrite, unsupported
 from .arithmetic import add, mul, sub
 from .casts import convert
+from .integers import is_unbounded, sum_by_halves
 from .shapes import pad_along, reshape, resized
 
 aten = torch.ops.aten
@@ -39,7 +40,8 @@ def _reduce(kind: str, x: Tensor, dims: Dims = None, keepdim: bool = False) -> T
 def _sum(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None = None) -> Tensor:
     x = convert(x, dtype)
     wide = x if x.is_floating_point() else convert(x, torch.int64)
-    return convert(_reduce("sum", wide, dims, keepdim), dtype)
+    total = functools.partial(_reduce, "sum", dims=dims, keepdim=keepdim)
+    return convert(sum_by_halves(wide, total) if is_unbounded(wide) else total(wide), dtype)
 
 
 @rewrite("mean.dim")
