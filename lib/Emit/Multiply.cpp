@@ -53,7 +53,7 @@ Real multiply(Builder &builder, const Real &x, const Real &y,
   Real result = good ? product(builder, x.term(), y.term(), shift)
                      : exactProduct(builder, x.term(), y.term());
   result.error = inherited + (good ? rounding : 0);
-  result.approximate = x.approximate || y.approximate;
+  result.approximate = x.approximate | y.approximate;
   return result;
 }
 

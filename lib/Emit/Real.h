@@ -21,6 +21,15 @@ struct Term {
   bool isNarrow() const { return codes.bits() == 8 || codes.bits() == 16; }
 };
 
+/// What a value went through, for which the promise is wider than for
+/// arithmetic.
+enum Approximation : unsigned {
+  kFunction = 1,
+  /// A softmax, a normalization or an inverse, whose error is a small share of
+  /// its value.
+  kRelative = 2
+};
+
 /// A sum of terms and a constant. Adding, and multiplying by a constant, only
 /// change this description: no op is emitted and nothing is rounded until
 /// `collapse` or `requantize` needs one tensor.
@@ -29,9 +38,8 @@ struct Real {
   Field offset = 0;
   /// A bound on the distance from the true value, inside the demand's window.
   double error = 0;
-  /// It comes from a function, a softmax or a normalization, for which the
-  /// promise is wider than for arithmetic.
-  bool approximate = false;
+  /// A set of Approximation.
+  unsigned approximate = 0;
   /// A bound on the sum of the errors along the last axis. For a softmax it is
   /// far below `error` times the length.
   double rowError = kInfinity;

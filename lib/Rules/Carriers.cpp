@@ -129,8 +129,8 @@ LogicalResult Carriers::insert(Operation *root) {
     Group &group = groups[sharing.getLeaderValue(join)];
     Quantization quantization = group.quantization();
     if (!group.carrier) {
-      group.carrier =
-          &wide.emplace_back(Carrier{group.inLoop, 0, group.approximate});
+      group.carrier = &wide.emplace_back(
+          Carrier{group.inLoop, 0, group.approximate * kFunction});
       // What a loop's later trips may bring.
       if (group.inLoop)
         group.carrier->error = std::max(4 * quantization.scale.scalar(),

@@ -21,7 +21,7 @@ namespace mlir::tosa_rescale::qdq {
 struct Carrier {
   bool inLoop = false;
   double error = 0;
-  bool approximate = false;
+  unsigned approximate = 0;
   /// A loop's body has been lowered trusting `error`, which must now hold.
   bool sealed = false;
 

@@ -16,21 +16,33 @@ Value compareWithConstant(Builder &builder, const Real &difference,
   Term term = difference.term();
   double scale = difference.scale();
   Codes codes = builder.centre(term.codes, term.zeroPoint);
-  Field threshold = (difference.offset / -scale).map([&](double t) {
-    double near = slack / std::abs(scale) + std::abs(t) * pow2(-40);
-    if (std::abs(t - std::nearbyint(t)) <= near)
-      return std::nearbyint(t);
-    if (std::is_same_v<Op, tosa::EqualOp>)
-      return kInfinity;
-    bool down = std::is_same_v<Op, tosa::GreaterOp> == (scale > 0);
-    return down ? std::floor(t) : std::ceil(t);
-  });
-  threshold = threshold.clampedTo(codes.range + Interval::symmetric(1));
-  Shape ones(codes.shape().size(), 1);
-  Codes limit =
-      builder.constant(threshold, broadcastShape(threshold.shape(), ones), 32);
-  return scale > 0 ? builder.compare<Op>(codes, limit)
-                   : builder.compare<Op>(limit, codes);
+  Field threshold = difference.offset / -scale;
+  // The codes from `first` to `last` count as equal to the threshold.
+  auto limit = [&](double side) {
+    Field codesAt = threshold.map([&](double t) {
+      t += side * (slack / std::abs(scale) + std::abs(t) * pow2(-40));
+      return side < 0 ? std::ceil(t) : std::floor(t);
+    });
+    return codesAt.clampedTo(codes.range + Interval::symmetric(1));
+  };
+  Field first = limit(-1), last = limit(1);
+  auto constant = [&](const Field &values) {
+    Shape ones(codes.shape().size(), 1);
+    return builder.constant(values, broadcastShape(values.shape(), ones), 32);
+  };
+  if (!std::is_same_v<Op, tosa::EqualOp>) {
+    bool strict = std::is_same_v<Op, tosa::GreaterOp>;
+    return scale > 0
+               ? builder.compare<Op>(codes, strict ? last : first)
+               : builder.compare<Op>(constant(strict ? first : last), codes);
+  }
+  if (first == last)
+    return builder.compare<Op>(codes, first);
+  Value above = builder.compare<tosa::GreaterEqualOp>(codes, first);
+  Value below = builder.compare<tosa::GreaterEqualOp>(constant(last), codes);
+  return builder.create<tosa::LogicalAndOp>(
+      builder.type(broadcastShape(shapeOf(above), shapeOf(below)), 1), above,
+      below);
 }
 
 /// Integer gains p and q such that a * p and b * q compare as a and b do.

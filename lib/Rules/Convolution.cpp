@@ -88,6 +88,39 @@ struct Convolve : Rule<Op> {
   }
 };
 
+/// The rows of a matrix as an image, and [channels, depth] weights as kernels
+/// for it. The kernels take in a transpose that only gathers each row's
+/// elements.
+std::pair<Codes, QuantizedConstant> asImage(Builder &builder, Codes rows,
+                                            QuantizedConstant weights) {
+  int64_t channels = weights.codes.view.shape[0],
+          depth = weights.codes.view.shape[1];
+  int64_t count = countOf(rows.shape()) / depth;
+  Value moved = rows.value;
+  if (auto reshape = moved.getDefiningOp<tosa::ReshapeOp>())
+    moved = reshape.getInput1();
+  if (auto transpose = moved.getDefiningOp<tosa::TransposeOp>()) {
+    Codes source{transpose.getInput1(), rows.range};
+    ArrayRef<int64_t> shape = shapeOf(moved);
+    Shape permutation = permutationOf(transpose);
+    // Attention heads that are put side by side: a kernel as tall as the heads.
+    if (permutation == Shape{0, 2, 1, 3} && shape[0] == 1 &&
+        shape[1] == count && shape[2] <= 64 && !builder.target.stagesWeights)
+      return {source, weights.reshaped({channels, shape[2], 1, shape[3]})};
+    // A flattened image: the weights are put in its order instead.
+    if (permutation[0] == 0 && shape[0] == count) {
+      Shape each(shape);
+      each[0] = channels;
+      weights = weights.reshaped(each).transposed(
+          invertPermutationVector(permutation));
+      rows = source;
+    }
+  }
+  Shape size = imageOfRows(count);
+  return {builder.reshape(rows, {1, size[0], size[1], depth}),
+          weights.reshaped({channels, 1, 1, depth})};
+}
+
 /// A matmul by constant weights is a 1x1 convolution, which takes a bias and
 /// per-channel scales, and which an NPU runs from compressed weights.
 template <typename Op>
@@ -103,11 +136,16 @@ struct FullyConnected : Rule<Op> {
     if (!weights)
       return lowering.decline(op, kFloatWeights);
 
-    ArrayRef<int64_t> product = shapeOf(linear->matmul);
-    int64_t depth = shapeOf(linear->weights)[1], channels = product[2];
-    Shape image = imageOfRows(product[0] * product[1]);
+    int64_t depth = shapeOf(linear->weights)[1],
+            channels = shapeOf(linear->weights)[2];
+    Real input = narrowed(lowering, linear->matmul.getA());
+    auto [image, kernels] =
+        asImage(builder, input.codes(),
+                weights->transposed({0, 2, 1}).reshaped({channels, depth}));
+    Shape size{image.shape()[1] / kernels.codes.view.shape[1],
+               image.shape()[2]};
     Contraction contraction{
-        .resultShape = {1, image[0], image[1], channels},
+        .resultShape = {1, size[0], size[1], channels},
         .weightBits = 8,
         .count = double(depth),
         .create = [&](const Term &input, const Term &weights, Value bias,
@@ -118,19 +156,15 @@ struct FullyConnected : Rule<Op> {
               builder.scalar(weights.zeroPoint, 8), Shape{0, 0, 0, 0},
               Shape{1, 1}, Shape{1, 1}, result.getElementType());
         }};
-    setConstantWeights(
-        builder, contraction,
-        weights->transposed({0, 2, 1}).reshaped({channels, 1, 1, depth}), true);
+    setConstantWeights(builder, contraction, kernels, true);
 
     Field bias;
     if (linear->bias)
       bias = lowering.real(linear->bias)
                  .offset.reshaped(shapeOf(op), contraction.resultShape);
-    Real input = narrowed(lowering, linear->matmul.getA());
-    input = input.with(
-        builder.reshape(input.codes(), {1, image[0], image[1], depth}));
     Demand demand = lowering.demand(op);
-    Real result = contract(builder, contraction, input, bias, demand);
+    Real result =
+        contract(builder, contraction, input.with(image), bias, demand);
     // The rescale goes directly after the convolution.
     result = demand.target ? requantize(builder, result, *demand.target)
                            : collapse(builder, result, demand);

@@ -70,8 +70,10 @@ struct Divide : Rule<Op> {
                         ? std::sqrt(y.error)
                         : boundProduct(x.error, std::pow(least, -power)) +
                               boundProduct(y.error, power * reach / least));
-    result.approximate =
-        x.approximate || y.approximate || power != 1 || !quotient->numerator;
+    result.approximate = x.approximate | y.approximate;
+    if (power != 1 || !quotient->numerator)
+      result.approximate |=
+          x.error == 0 && y.error <= least / 200 ? kRelative : kFunction;
     return lowering.bind(op, result);
   }
 };

@@ -88,7 +88,7 @@ LogicalResult Lowering::bind(Value value, Real real) {
     if (failed(judge(value.getDefiningOp(), real, *wanted.target)))
       return failure();
     real.error = 0;
-    real.approximate = false;
+    real.approximate = 0;
   } else if (real.terms.size() > kMaxTerms ||
              (real.terms.size() > 1 && facts.demands.readersOf(value) > 1)) {
     // Readers share one sum, unless it is too coarse for some of them.
@@ -105,9 +105,12 @@ LogicalResult Lowering::judge(Operation *op, const Real &real,
                               const Quantization &quantization) {
   double step = quantization.scale.range().lo;
   double allowed = quantization.tolerance();
-  // 2 steps of an 8-bit result, and the same share of a wider one's type.
+  // With the rounding, 2 steps of an 8-bit result and 1.5 of a 16-bit one.
   if (real.approximate)
-    allowed = 1.49 * step * pow2(quantization.bits - 8);
+    allowed = std::max(allowed, (quantization.bits == 8 ? 1.49 : 0.99) * step);
+  // The bound is for the largest value: 1% of half of the type's range.
+  if (real.approximate & kRelative)
+    allowed = std::max(allowed, step * pow2(quantization.bits - 1) / 100);
   if (real.error <= allowed * (1 + pow2(-20)))
     return success();
   return refuse(

@@ -209,7 +209,7 @@ struct Normalize : Rule<tosa::MulOp> {
                           demand.tolerance * demand.leeway / norm->gain);
     Real y =
         normalizer.run(lowering.simple(norm->over.input), largest) * norm->gain;
-    y.approximate = true;
+    y.approximate = kRelative;
     // A gain by channel comes next, and should meet one tensor.
     if (!demand.target)
       y = collapse(builder, y, demand);

@@ -146,7 +146,7 @@ struct Softmax : Rule<tosa::MulOp> {
       inverse = toInt16(builder, inverse, {0, 1.001});
 
     Real p = multiply(builder, e, inverse, demand.within(budget / 8));
-    p.approximate = true;
+    p.approximate = kRelative;
     if (!demand.target) {
       p = collapse(builder, p, demand);
       p = p.with(builder.clamp(p.codes(), {0, std::ceil(1 / p.scale())}));

@@ -203,7 +203,7 @@ private:
     if (!sum || !demand.target) {
       if (sum) {
         sum->error += worstSlip;
-        sum->approximate = true;
+        sum->approximate = kFunction;
       }
       return sum;
     }
@@ -216,8 +216,15 @@ private:
 
   /// The error that the promise allows at the result `y`.
   double allowedAt(double y, double unit, bool isExact, bool isWide) const {
-    if (!demand.target)
-      return std::max(demand.tolerance / 2, unit * (isExact ? pow2(-13) : 2));
+    if (!demand.target && isExact)
+      return std::max(demand.tolerance / 2, unit * pow2(-13));
+    // Interpolation cannot do better than 2 units. A gather can, if it must.
+    if (!demand.target) {
+      double most = demand.tolerance * demand.leeway * 2;
+      bool gathers =
+          builder.target.hasGather && !isWide && most > 0 && most < 2 * unit;
+      return gathers ? 0 : std::max(demand.tolerance / 2, 2 * unit);
+    }
     if (isExact || !isFloat(value))
       return 0.509;
     if (demand.target->bits > 8)

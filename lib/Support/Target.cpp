@@ -15,6 +15,7 @@ static const Target kTargets[] = {
      .hasWideExtrema = false,
      .hasUnsigned16 = false,
      .hasAllWindows = false,
+     .stagesWeights = true,
      .isNpu = true,
      .costs = kEthosU55},
     {.name = "ethos-u85", .isNpu = true, .costs = kEthosU85},

@@ -46,6 +46,8 @@ struct Target {
   /// resize by any factor, transpose_conv2d of int16 and by any stride, and
   /// padded average pools of any size.
   bool hasAllWindows = true;
+  /// Weights are staged in SRAM, of which a tall kernel takes more.
+  bool stagesWeights = false;
   /// An NPU runs each op as a pass over memory, and fuses only some forms.
   bool isNpu = false;
   Costs costs;

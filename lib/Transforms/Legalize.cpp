@@ -108,11 +108,18 @@ private:
 /// An enlargement by 2, 4 or 8, whose bilinear form keeps its quantization.
 bool isPlainResize(ResizeOp op) {
   Shape scale = *constantShape(op.getScale());
-  for (int i : {0, 2})
-    if (!llvm::is_contained({2.0, 4.0, 8.0}, double(scale[i]) / scale[i + 1]))
-      return false;
+  Shape offset = *constantShape(op.getOffset());
+  int64_t factor = scale[0] / scale[1];
+  if (!llvm::is_contained({2, 4, 8}, factor))
+    return false;
+  bool halfPixel = scale == Shape{2 * factor, 2, 2 * factor, 2} &&
+                   offset == Shape(2, 1 - factor);
+  bool corners = scale == Shape{factor, 1, factor, 1} && offset == Shape(2, 0);
   if (movesData(op))
-    return true;
+    return halfPixel ||
+           (corners && constantShape(op.getBorder()) == Shape(2, 0));
+  if (!corners && !(halfPixel && factor == 2))
+    return false;
   auto rescale = dyn_cast<RescaleOp>(*op->user_begin());
   if (!rescale || !op->hasOneUse())
     return false;
@@ -142,8 +149,7 @@ StringRef missingFeature(Operation *op, const Target &target) {
     return "indexed access";
   if (auto resize = dyn_cast<ResizeOp>(op);
       resize && !target.hasAllWindows && !isPlainResize(resize))
-    return "resize but by 2, 4 or 8, and bilinear only to the same "
-           "quantization";
+    return "resize of this form";
   if (auto conv = dyn_cast<TransposeConv2DOp>(op);
       conv && !target.hasAllWindows && !isPlainStride(conv))
     return "transposed convolution but with strides of 1 by 1 or 2 by 2";

@@ -120,10 +120,14 @@ static bool splitOne(func::FuncOp function) {
     for (const Join *join : family) {
       Value value = join->receivers.front();
       const Demand *demand = facts.demands.find(join);
-      if (demand && !demand->target && !finder.of(value).common())
+      if (demand && !demand->target && !finder.of(value).common()) {
         reach = std::max(
             reach,
             facts.ranges.of(value).clampedTo(demand->window).magnitude());
+        // A comparison needs the values as they are.
+        if (demand->tolerance == 0)
+          reach = kInfinity;
+      }
       for (OpOperand *sender : join->senders) {
         Value sent = sender->get();
         if (finder.joinOf(sent) || facts.constants.scalar(sent) == 0)
@@ -141,7 +145,7 @@ static bool splitOne(func::FuncOp function) {
       else
         othersStay = true;
     }
-    if (othersStay && reach > finest * kMaxSteps) {
+    if (othersStay && !moved.empty() && reach > finest * kMaxSteps) {
       split(function, family, moved);
       return true;
     }
