@@ -87,7 +87,7 @@ class Simulator:
             for index, (output, expected) in enumerate(
                 zip(outputs, self._expected[row], strict=True)
             ):
-                noise[index] += _energy(output - expected)
+                noise[index] += _energy(output.nan_to_num() - expected)
         pairs = zip(self._power(rows), noise, strict=True)
         return min((10 * math.log10(s / n) for s, n in pairs if s and n), default=math.inf)
 

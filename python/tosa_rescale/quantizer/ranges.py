@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -49,9 +50,10 @@ def quantizations(
     exact = not is_mask and all(observations[node].all_integers for node in site.sources)
     is_constant = all(node.op == "get_attr" for node in site.sources)
     headroom = 1.0 if is_constant else _INT16_HEADROOM
-    wide = _without_flat_ends(site, stretches, headroom * low, headroom * high, 2**16)
+    trim = partial(_without_flat_ends, site, observations, stretches)
+    wide = trim(headroom * low, headroom * high, 2**16)
     return {
-        "int8": _asymmetric_int8(*_without_flat_ends(site, stretches, low, high, 2**8), exact),
+        "int8": _asymmetric_int8(*trim(low, high, 2**8), exact),
         "int16": Quantization(
             _scale(max(-wide[0], wide[1]) / 32767, exact), 0, -32768, 32767, torch.int16
         ),
@@ -94,9 +96,14 @@ def _asymmetric_int8(low: float, high: float, exact: bool) -> Quantization:
 
 
 def _without_flat_ends(
-    site: Site, stretches: Stretches, low: float, high: float, levels: int
+    site: Site,
+    observations: Observations,
+    stretches: Stretches,
+    low: float,
+    high: float,
+    levels: int,
 ) -> tuple[float, float]:
-    """Drops the ends of a range over which every function of the tensor is constant.
+    """Drops the ends of a range over which no function of the tensor moves by a quarter step.
 
     Hardswish is zero below -3, so its input spends no codes there, however low it goes.
     """
@@ -105,19 +112,19 @@ def _without_flat_ends(
         return low, high
     grid = torch.linspace(low, high, _GRID_POINTS)
     values: dict[Node, Any] = {root: grid}
-    matters_below = matters_above = torch.zeros(_GRID_POINTS, dtype=torch.bool)
+    like_the_ends = torch.ones(2, _GRID_POINTS, dtype=torch.bool)
     for step in (node for node, its_root in stretches.root.items() if its_root is root):
         target: Any = step.target
         args, kwargs = map_arg((step.args, step.kwargs), lambda x: values.get(x, constant_of(x)))
         values[step] = target(*args, **kwargs)
         if step not in stretches.inner:
-            result = values[step].flatten().double()
-            if not is_float(step) or not result.isfinite().all():
+            if not is_float(step):
                 return low, high
-            tolerance = (result.max() - result.min()) / levels / 4
-            matters_below = matters_below | ((result - result[0]).abs() > tolerance)
-            matters_above = matters_above | ((result - result[-1]).abs() > tolerance)
-    if not matters_below.any():
+            result, seen = values[step].flatten(), observations[step]
+            ends = result[[0, -1], None]
+            like_the_ends &= (result - ends).abs() <= (seen.high - seen.low) / levels / 4
+    flat_below = int(like_the_ends[0].cumprod(0).sum())
+    flat_above = int(like_the_ends[1].flip(0).cumprod(0).sum())
+    if flat_below + flat_above > _GRID_POINTS:
         return low, high
-    first, last = matters_below.nonzero()[0] - 1, matters_above.nonzero()[-1] + 1
-    return min(float(grid[first]), 0.0), max(float(grid[last]), 0.0)
+    return min(float(grid[max(flat_below - 1, 0)]), 0), max(float(grid[-max(flat_above, 1)]), 0)

@@ -55,6 +55,12 @@ def test_no_codes_are_spent_where_the_next_function_is_flat():
     assert -3.1 < scale * (lowest - zero_point) <= -3
 
 
+@pytest.mark.parametrize("function", [lambda x: (x + 1e-5).rsqrt(), torch.log])
+def test_a_pole_outside_the_data_does_not_make_the_rest_look_flat(function):
+    x = torch.linspace(0.5, 2, 100)
+    assert sqnr(function(x), quantized(Lambda(function), [x]).module()(x)) > 40
+
+
 def test_whole_numbers_are_not_rounded():
     counts = torch.arange(-7.0, 31)
     assert torch.equal(quantized(Lambda(lambda x: x + 1), [counts]).module()(counts), counts + 1)
