@@ -132,3 +132,12 @@ def test_argmax_across_channels_of_unequal_scales():
     g.output(x.op("argmax", axis=0))
     g.output(x.op("argmax", axis=1))
     check(g)
+
+
+@pytest.mark.parametrize("op", ["maximum", "minimum"])
+def test_an_extreme_equals_the_operand_that_won(op):
+    g = Graph()
+    x, y = every_pair(g, i8(0.015168, -128), i8(0.014352, -66))
+    compare_both_ways(g, x.op(op, y), x)
+    compare_both_ways(g, x.op(f"reduce_{op[:3]}", axis=0), x)
+    check(g)

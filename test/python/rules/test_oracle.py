@@ -110,9 +110,9 @@ class CarelessOracle(Oracle):
         return np.rint(steps + self.rng.uniform(-1e-4, 1e-4, steps.shape)).astype(np.int64)
 
 
-@pytest.mark.parametrize("regions", [False, True])
-def test_the_bounds_hold_any_run_that_keeps_the_promise(regions):
-    g = build(range(40), "tosa", regions)
+@pytest.mark.parametrize("kind", ["ops", "regions"])
+def test_the_bounds_hold_any_run_that_keeps_the_promise(kind):
+    g = build(range(40), "tosa", kind)
     function, oracle = parse(g.text), CarelessOracle()
     oracle.call(function, g.inputs)
     assert_promise(function, g.inputs, [oracle.values[port] for port in result_ports(function)])

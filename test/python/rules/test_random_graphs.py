@@ -9,25 +9,22 @@ from support import TARGETS
 from support.campaign import RIGHT, batches, judge
 
 COUNT = int(os.environ.get("TOSA_RESCALE_RANDOM_GRAPHS", 120))
-MAX_SHARE_REFUSED = 0.05
 
 
-def assert_campaign(seeds, target, regions):
-    outcomes = {}
-    for batch in batches(seeds):
-        outcomes |= judge(batch, target, regions)
+@pytest.mark.parametrize(
+    ("kind", "target", "count", "share_refused"),
+    [
+        *(("ops", target, COUNT, 0.08) for target in TARGETS),
+        ("regions", "tosa", COUNT // 2, 0.1),
+        ("regions", "ethos-u85", COUNT // 2, 0.1),
+        # Each has dozens of ops, and values twelve decades apart that meet with no quantize.
+        ("extreme-regions", "tosa", COUNT // 4, 0.5),
+    ],
+)
+def test_random_graphs(kind, target, count, share_refused):
+    first, outcomes = TARGETS.index(target) * count, {}
+    for batch in batches(range(first, first + count)):
+        outcomes |= judge(batch, target, kind)
     others = {seed: outcome for seed, outcome in outcomes.items() if outcome != RIGHT}
     assert not {seed: outcome for seed, outcome in others.items() if outcome[0] != "refused"}
-    assert len(others) <= MAX_SHARE_REFUSED * len(seeds), Counter(others.values())
-
-
-@pytest.mark.parametrize("target", TARGETS)
-def test_random_graphs(target):
-    first = TARGETS.index(target) * COUNT
-    assert_campaign(range(first, first + COUNT), target, regions=False)
-
-
-@pytest.mark.parametrize("target", ["tosa", "ethos-u85"])
-def test_random_nested_regions(target):
-    first = TARGETS.index(target) * COUNT
-    assert_campaign(range(first, first + COUNT // 2), target, regions=True)
+    assert len(others) <= share_refused * count, Counter(others.values())

@@ -110,6 +110,7 @@ def test_int32_codes():
     g.output(x, i8(20.0, 3))
     g.output(x, i16(0.05))
     g.output(g.input(i8(0.1, 3), (256,)), i32(0.003))
+    g.output(g.input(i8(0.1, 3), (256,)), i32(0.3, 1))
     check(g)
 
 

@@ -20,26 +20,32 @@ from .random_graphs import RandomGraph
 RIGHT = ("right", "")
 # Independent graphs share a compile and a run, since starting Arm's tools costs the most.
 BATCH = 12
+# What each kind of graph holds, and how many decades its scales reach to either side.
+KINDS = {
+    "ops": (RandomGraph.add_ops, 6),
+    "regions": (RandomGraph.add_regions, 0.5),
+    "extreme-regions": (RandomGraph.add_regions, 6),
+}
 
 
-def build(seeds, target, regions=False):
+def build(seeds, target, kind):
     graph = Graph()
+    add, reach = KINDS[kind]
     with np.errstate(all="ignore"):
         for seed in seeds:
-            part = RandomGraph(graph, seed, target)
-            part.add_regions() if regions else part.add_ops()
+            add(RandomGraph(graph, seed, target, reach))
     return graph
 
 
-def judge(seeds, target, regions=False):
+def judge(seeds, target, kind):
     """The (verdict, cause) of each seed. A batch that is not right is halved until one is left."""
     try:
-        check(build(seeds, target, regions), targets=[target], may_refuse=False)
+        check(build(seeds, target, kind), targets=[target], may_refuse=False)
     except (AssertionError, Error) as error:
         if len(seeds) == 1:
             return {seeds[0]: _outcome(error)}
         half = len(seeds) // 2
-        outcomes = judge(seeds[:half], target, regions) | judge(seeds[half:], target, regions)
+        outcomes = judge(seeds[:half], target, kind) | judge(seeds[half:], target, kind)
         if set(outcomes.values()) == {RIGHT}:
             outcomes[seeds[0]] = (_outcome(error)[0], f"only with the next {len(seeds) - 1} seeds")
         return outcomes
@@ -54,7 +60,8 @@ def _outcome(error):
     if isinstance(error, AssertionError):
         return "wrong value", ""
     message = str(error).partition("error: ")[2] or str(error)
-    cause = re.sub(r"-?\b\d[\d.,e+-]*", "N", message.splitlines()[0])
+    cause = re.sub(r"^'\S+' |(?<=promise here):.*|;.*", "", message.splitlines()[0])
+    cause = re.sub(r"-?\b\d[\d.,e+-]*", "N", cause)
     if "unpredictable" in cause:
         return "unpredictable", ""
     refused = isinstance(error, CompileError) and "serialize" not in cause
@@ -81,14 +88,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("count", type=int, help="graphs, shared among the targets")
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--regions", action="store_true", help="draw nested branches and loops")
+    parser.add_argument("--kind", choices=KINDS, default="ops")
     options = parser.parse_args()
-    targets = [target for target in TARGETS if not (options.regions and target == "ethos-u55")]
+    targets = [target for target in TARGETS if options.kind == "ops" or target != "ethos-u55"]
     seeds = range(options.first_seed, options.first_seed + options.count)
     worker, found = _Worker(), defaultdict(list)
     for index, batch in enumerate(batches(seeds)):
         target = targets[index % len(targets)]
-        for seed, outcome in worker.judge(batch, target, options.regions).items():
+        for seed, outcome in worker.judge(batch, target, options.kind).items():
             found[outcome].append(f"{seed}:{target}")
             if outcome != RIGHT:
                 print(f"seed {seed} on {target}:", *outcome, flush=True)

@@ -186,21 +186,19 @@ OPS = {f"tosa.{name}": function for name, function in TOSA.items()} | {
 
 
 def convert(array, element):
-    """`array` in an element type: floats stay exact, integers round to even and wrap."""
+    """`array` in an element type: floats to integers round and saturate, and integers wrap."""
     array = np.asarray(array)
     name = getattr(element, "storage", element)
     if name[0] in "fb":
         return array.astype(np.float64, copy=False)
     if name == "i1":
         return array != 0
-    if array.dtype.kind == "f":
-        array = np.rint(np.clip(np.nan_to_num(array), -(2**31), 2**31 - 1))
-    array = array.astype(np.int64, copy=False)
     bits = int(name[1:]) if name[1:].isdigit() else 64
-    if bits == 64:
-        return array
     lowest = 0 if name[0] == "u" else -(2 ** (bits - 1))
-    return np.asarray((array - lowest) % 2**bits + lowest)
+    if array.dtype.kind == "f":
+        array = np.rint(np.clip(np.nan_to_num(array), lowest, lowest + 2**bits - 1))
+    array = array.astype(np.int64)
+    return np.asarray(array if bits == 64 else (array - lowest) % 2**bits + lowest)
 
 
 def apply(op, operands):

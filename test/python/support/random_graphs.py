@@ -14,13 +14,16 @@ _FUNCTIONS = [*layers.ACTIVATIONS.values(), *layers.STEEP_FUNCTIONS.values()]
 
 
 class RandomGraph:
-    """Adds the graph of one seed to `graph`, with arguments and results of its own."""
+    """Adds the graph of one seed to `graph`, with arguments and results of its own.
 
-    def __init__(self, graph, seed, target):
-        self.graph = graph
+    Scales lie up to `reach` decades to either side of the ordinary.
+    """
+
+    def __init__(self, graph, seed, target, reach=6):
+        self.graph, self.reach = graph, reach
         self.rng = graph.rng = np.random.default_rng(seed)
         self.has_booleans = target != "ethos-u55"
-        self.tensors = []
+        self.tensors, self.shared = [], []
 
     def pick(self, choices):
         return choices[self.rng.integers(len(choices))]
@@ -33,6 +36,9 @@ class RandomGraph:
 
     def axis(self, x):
         return int(self.rng.integers(len(x.shape)))
+
+    def factor(self):
+        return 10 ** self.rng.uniform(-self.reach, self.reach)
 
     def storage(self):
         return self.pick(["i8"] * 5 + ["i16"] * 3 + ["u8", "u16"])
@@ -50,14 +56,16 @@ class RandomGraph:
         if not (shape and self.chance(0.06)):
             return quant(base.storage, scale, zero_point, (first, last))
         axis = int(self.rng.integers(len(shape)))
-        scales = scale * 10 ** (self.rng.uniform(-1, 1, shape[axis]) * self.pick([0.5, 0.5, 4]))
+        scales = scale * 10 ** (
+            self.rng.uniform(-1, 1, shape[axis]) * min(self.pick([0.5, 0.5, 4]), self.reach)
+        )
         zero_points = self.pick([zero_point, self.rng.integers(first, last, shape[axis])])
         return quant(base.storage, scales, zero_points, (first, last), axis)
 
     def input(self, shape, like=None):
         """A new argument: of about the size of `like`, of an ordinary size, or of any."""
         unit = Quant(self.storage(), 1.0)
-        scale = 10 ** self.rng.uniform(-6, 6)
+        scale = self.factor() * 4 / 2 ** (unit.bits - 1)
         if self.chance(0.5):
             size = 4.0 if like is None else np.abs(like.value).max() or 4.0
             scale = size / 2 ** (unit.bits - 1) * 10 ** self.rng.uniform(-1, 1)
@@ -70,22 +78,30 @@ class RandomGraph:
         elif self.chance(0.2):
             near_zero = chosen.broadcast(len(shape))[1] + self.rng.integers(-3, 4, shape)
             codes = np.clip(near_zero, *chosen.range)
-        return self.graph.input(chosen, codes)
+        return self.graph.input(self.share(chosen), codes)
 
     def result_quant(self, x):
-        """Up to six decades off an observer's choice, but seldom one that leaves few codes."""
+        """Up to `reach` decades off an observer's choice, but seldom one that leaves few codes."""
         for _ in range(3):
             fitted = calibrate(x.value, self.storage())
-            decades = self.pick([0, 0, 0.5, 0.5, 2, 6])
+            decades = min(self.pick([0.01, 0.01, 0.5, 0.5, 2, 6]), self.reach)
             scale = fitted.scale * 10 ** self.rng.uniform(-decades, decades)
             chosen = self.vary(replace(fitted, scale=scale), x.shape)
+            if self.shared and self.chance(0.15):
+                chosen = self.shared[-1]
             if len(np.unique(chosen.quantize(x.value))) > 4 or self.chance(0.1):
                 break
+        return self.share(chosen)
+
+    def share(self, chosen):
+        """Quantizers often give neighbours one quantization, and rules take short cuts then."""
+        if chosen.axis is None:
+            self.shared.append(chosen)
         return chosen
 
     def constant(self, shape, like):
         size = np.clip(np.abs(np.nan_to_num(like.value)).max(), 1e-12, 1e12)
-        size = self.pick([size, size, 1.0, 10 ** self.rng.uniform(-6, 6)])
+        size = self.pick([size, size, 1.0, self.factor()])
         return self.graph.const(self.rng.normal(size=shape) * size)
 
     def partner(self, x):
@@ -99,7 +115,7 @@ class RandomGraph:
         return self.input(shape, x)
 
     def weight(self, shape, axis):
-        scale = 10 ** self.pick([-2, self.rng.uniform(-6, 6)])
+        scale = self.pick([0.01, self.factor()])
         if self.chance(0.4):
             return self.graph.weight(quant("i8", scale, self.pick([0, 0, -128, 19])), shape)
         scales = scale * 10 ** (self.rng.uniform(-1, 0, shape[axis]) * self.pick([1, 1, 8]))

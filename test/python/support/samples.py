@@ -62,16 +62,17 @@ def _matmul(g, x, y):
 
 
 def _pools(g, x, y):
-    pools = [
-        layers.pool(x, kind, (3, 3), pad=(1, 1, 1, 1)) for kind in ("max_pool2d", "avg_pool2d")
-    ]
-    modes = ("NEAREST_NEIGHBOR", "BILINEAR")
-    return pools + [layers.resize(x, mode, (4, 2, 4, 2), (-1, -1), (1, 1)) for mode in modes]
+    return [layers.pool(x, kind, (3, 3), pad=(1, 1, 1, 1)) for kind in ("max_pool2d", "avg_pool2d")]
+
+
+def _resize(mode, g, x, y):
+    return [layers.resize(x, mode, (4, 2, 4, 2), (-1, -1), (1, 1))]
 
 
 def _moves(g, x, y):
     joined = layers.concat([x, y], 3).pad((0, 0, 1, 1, 1, 1, 0, 0))
-    return [joined.transpose(0, 3, 1, 2), x.slice((0, 1, 2, 0), (1, 4, 4, 8)).tile(1, 2, 1, 1)]
+    tiled = x.slice((0, 1, 2, 0), (1, 4, 4, 8)).tile(1, 2, 1, 1)
+    return [joined.transpose(0, 3, 1, 2), tiled, x.reshape(64, 16).op("reverse", axis=1)]
 
 
 def _comparisons(g, x, y):
@@ -101,9 +102,12 @@ def _graphs(builders):
 
 _EVERYWHERE = [_arithmetic, _edges, _reductions, _tables, _normalizations, _convolutions]
 _EVERYWHERE += [_matmul, _pools, _moves]
-ON_EVERY_TARGET = _graphs({build.__name__: build for build in _EVERYWHERE})
+ON_EVERY_TARGET = _graphs(
+    {build.__name__: build for build in _EVERYWHERE}
+    | {"nearest": partial(_resize, "NEAREST_NEIGHBOR")}
+)
 ALL = ON_EVERY_TARGET | _graphs(
-    {"comparisons": _comparisons, "gather": _gather}
+    {"comparisons": _comparisons, "gather": _gather, "bilinear": partial(_resize, "BILINEAR")}
     | {form: partial(_branch, form) for form in BRANCHES}
     | {form: partial(_loop, form) for form in LOOPS}
 )
