@@ -43,7 +43,8 @@ include_directories(include)
 add_compile_options(-Wall -Wextra -Wno-deprecated-declarations -Wno-unused-parameter -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC's optimizer raises these falsely, inside std::optional and std::string.
-  add_compile_options(-Wno-maybe-uninitialized -Wno-restrict -Wno-stringop-overflow)
+  add_compile_options(
+    -Wno-array-bounds -Wno-maybe-uninitialized -Wno-restrict -Wno-stringop-overflow)
 endif()
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 

@@ -63,7 +63,7 @@ static json::Value headroomBits(const std::optional<Check> &check) {
 
 static json::Object describeRescale(const RescaleFacts &rescale) {
   auto typeName = [](Value value) {
-    return "i" + std::to_string(integerWidth(value.getType()));
+    return ("i" + Twine(integerWidth(value.getType()))).str();
   };
   json::Array gains;
   for (auto [multiplier, shift] :
