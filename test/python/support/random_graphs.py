@@ -13,6 +13,10 @@ _BINARY = ["add", "add", "sub", "mul", "mul", "maximum", "minimum"]
 _FUNCTIONS = [*layers.ACTIVATIONS.values(), *layers.STEEP_FUNCTIONS.values()]
 
 
+def _ordinary_scale(base):
+    return 4 / 2 ** (base.bits - 1)
+
+
 class RandomGraph:
     """Adds the graph of one seed to `graph`, with arguments and results of its own.
 
@@ -52,7 +56,9 @@ class RandomGraph:
         zero_point = min(max(base.zero_point, first), last)
         if self.chance(0.3):
             zero_point = self.pick([first, last, *self.rng.integers(first, last, 3)])
-        scale = np.clip(base.scale, 1e-15, 1e15)
+        # Products and saturation would otherwise carry scales ever further off.
+        drift = 100**self.reach
+        scale = np.clip(base.scale, _ordinary_scale(base) / drift, _ordinary_scale(base) * drift)
         if not (shape and self.chance(0.06)):
             return quant(base.storage, scale, zero_point, (first, last))
         axis = int(self.rng.integers(len(shape)))
@@ -65,7 +71,7 @@ class RandomGraph:
     def input(self, shape, like=None):
         """A new argument: of about the size of `like`, of an ordinary size, or of any."""
         unit = Quant(self.storage(), 1.0)
-        scale = self.factor() * 4 / 2 ** (unit.bits - 1)
+        scale = self.factor() * _ordinary_scale(unit)
         if self.chance(0.5):
             size = 4.0 if like is None else np.abs(like.value).max() or 4.0
             scale = size / 2 ** (unit.bits - 1) * 10 ** self.rng.uniform(-1, 1)
