@@ -140,8 +140,14 @@ void Demands::propagate(Operation *op, const Demand &demand) {
     return;
   if (stretches.isTabulated(result)) {
     Value root = stretches.endingAt(result).root;
-    double reach = std::min(ranges.of(root).magnitude(), 256.0);
-    return need(op, root, {{}, reach * pow2(-24)});
+    if (stretches.bitsOfRoot(root) <= 16)
+      return need(op, root, {});
+    // A table resolves at most 20 bits of the inputs that matter.
+    Interval live = stretches.liveInputs(result, ranges.of(root), demand.window,
+                                         demand.tolerance);
+    double reach = std::min(live.magnitude(), 256.0);
+    return need(op, root,
+                {live + Interval::symmetric(reach), reach * pow2(-24)});
   }
   propagateComposite(op, demand);
   if (inputs[op].empty())

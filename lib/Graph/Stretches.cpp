@@ -177,6 +177,22 @@ Field Stretches::evaluate(Value value, const Field &inputs) {
       value, known, [](double x) { return Field(x); }, evaluateElementwise);
 }
 
+Interval Stretches::liveInputs(Value value, Interval range, Interval window,
+                               double tolerance) {
+  auto isFlat = [&](Interval inputs) {
+    return bound(value, inputs).clampedTo(window).width() <= tolerance;
+  };
+  Interval live = range;
+  for (double step = range.width() / 2; step > range.width() * pow2(-50);
+       step /= 2) {
+    if (live.lo + step < live.hi && isFlat({range.lo, live.lo + step}))
+      live.lo += step;
+    if (live.hi - step > live.lo && isFlat({live.hi - step, range.hi}))
+      live.hi -= step;
+  }
+  return live;
+}
+
 Interval Stretches::bound(Value value, Interval input) {
   DenseMap<Value, Interval> known{{endingAt(value).root, input}};
   return interpret<Interval>(value, known, Interval::point, boundElementwise);

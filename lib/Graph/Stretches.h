@@ -43,10 +43,14 @@ public:
 
   /// The value for each of the root's `inputs`, which never vary for one root.
   Field evaluate(Value value, const Field &inputs);
-  /// Bounds on the value while the root stays in `input`.
-  Interval bound(Value value, Interval input);
+  /// The part of the root's `range` outside which the value, clamped to
+  /// `window`, moves by at most `tolerance`.
+  Interval liveInputs(Value value, Interval range, Interval window,
+                      double tolerance);
 
 private:
+  /// Bounds on the value while the root stays in `input`.
+  Interval bound(Value value, Interval input);
   std::optional<Stretch> extend(Operation *op);
   bool continuesInto(Value value, Operation *user) const;
   template <typename T>

@@ -104,8 +104,11 @@ public:
     if (bits <= 16)
       return tabulate(x, Interval::ofBits(bits), 0);
 
-    Interval live = liveInputs((x.range() + Interval::symmetric(x.error))
-                                   .clampedTo(lowering.facts.ranges.of(root)));
+    Interval live =
+        stretches.liveInputs(value,
+                             (x.range() + Interval::symmetric(x.error))
+                                 .clampedTo(lowering.facts.ranges.of(root)),
+                             demand.window, demand.tolerance);
     for (unsigned width : {16, 20})
       if (std::optional<Real> result = tabulateWide(x, live, width))
         return result;
@@ -113,23 +116,6 @@ public:
   }
 
 private:
-  /// The part of the root's range outside which the result no longer moves.
-  Interval liveInputs(Interval range) {
-    auto isFlat = [&](Interval inputs) {
-      return stretches.bound(value, inputs).clampedTo(demand.window).width() <=
-             demand.tolerance;
-    };
-    Interval live = range;
-    for (double step = range.width() / 2; step > range.width() * pow2(-32);
-         step /= 2) {
-      if (live.lo + step < live.hi && isFlat({range.lo, live.lo + step}))
-        live.lo += step;
-      if (live.hi - step > live.lo && isFlat({live.hi - step, range.hi}))
-        live.hi -= step;
-    }
-    return live;
-  }
-
   /// Rounds a wide root to `width` bits first.
   std::optional<Real> tabulateWide(const Real &x, Interval live,
                                    unsigned width) {

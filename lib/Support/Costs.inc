@@ -1,2 +1,43 @@
-constexpr Costs kEthosU55{1.01,.75,1.03,1,1.25,4,8.25,2.53,.5,.5,.3,1.2,4,.66,.75,.38,.75,1.75};
-constexpr Costs kEthosU85{.54,.25,.55,.25,2.1,0,.25,1.3,.56,.26,.12,1.2,4,.31,.67,.98,2.67,1.17};
+// Written by `python -m benchmarks.costs`.
+
+constexpr Costs kEthosU55{
+    .rescale = 1.02,
+    .rescaleAfterMultiply = 0.75,
+    .table = 1.03,
+    .tableAfterMaximum = 1.00,
+    .channelRescale = 8.80,
+    .channelMultiply = 8.80,
+    .wideMaximum = 8.25,
+    .narrowMaximum = 2.00,
+    .reduceSum = 0.63,
+    .averagePool = 0.54,
+    .stripSum = 0.30,
+    .windowSum = 1.25,
+    .reduceMax = 4.03,
+    .pooledMax = 0.73,
+    .transpose = 0.75,
+    .mergedTranspose = 0.38,
+    .thinTranspose = 0.75,
+    .steppedTranspose = 1.25,
+};
+
+constexpr Costs kEthosU85{
+    .rescale = 0.54,
+    .rescaleAfterMultiply = 0.25,
+    .table = 0.55,
+    .tableAfterMaximum = 0.25,
+    .channelRescale = 2.60,
+    .channelMultiply = 1.02,
+    .wideMaximum = 0.25,
+    .narrowMaximum = 0.75,
+    .reduceSum = 0.56,
+    .averagePool = 0.27,
+    .stripSum = 0.11,
+    .windowSum = 1.19,
+    .reduceMax = 4.13,
+    .pooledMax = 0.33,
+    .transpose = 0.67,
+    .mergedTranspose = 0.98,
+    .thinTranspose = 3.65,
+    .steppedTranspose = 0.92,
+};
