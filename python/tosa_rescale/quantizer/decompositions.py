@@ -1,6 +1,7 @@
 """Rewrites composite ops into ones that each hold at most one matrix product."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -92,6 +93,23 @@ def _instance_norm(
     return normalized.squeeze(0).transpose(0, 1), x.new_empty(x.size(1)), x.new_empty(x.size(1))
 
 
+def _standard_deviation(*args: Any, **kwargs: Any) -> Tensor:
+    """A root is too steep near zero for int16, unless what it reads is quantized."""
+    return torch.var(*args, **kwargs).sqrt()
+
+
+def _vector_norm(
+    x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, **_: Any
+) -> Tensor:
+    if math.isinf(order):
+        return (torch.amax if order > 0 else torch.amin)(x.abs(), dim or [], keepdim)
+    if order == 0:
+        return (x != 0).float().sum(dim, keepdim)
+    if order == 2:
+        return x.pow(2).sum(dim, keepdim).sqrt()
+    return x.abs().pow(order).sum(dim, keepdim).pow(1 / order)
+
+
 def _add_product(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
     product = a @ b if alpha == 1 else a @ b * alpha
     return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
@@ -107,6 +125,10 @@ def decomposition_table() -> dict[Any, Callable[..., Any]]:
         aten.gru_cell.default: _gru_cell,
         aten._native_batch_norm_legit_no_training.default: _batch_norm,
         aten._native_batch_norm_legit.no_stats: _instance_norm,
+        aten.std.default: _standard_deviation,
+        aten.std.dim: _standard_deviation,
+        aten.std.correction: _standard_deviation,
+        aten.linalg_vector_norm.default: _vector_norm,
         aten.addmm.default: _add_product,
         aten.baddbmm.default: _add_product,
     }

@@ -24,7 +24,9 @@ class Stretches:
             if steps := _steps_of_norm(node):
                 self.inner.update(steps, _steps_before_gain_and_offset(node))
         for node in nodes:
-            if (root := self._root_of(node)) is not None:
+            if _is_summed_square(node):
+                self.inner.add(node)
+            elif (root := self._root_of(node)) is not None:
                 self.root[node] = root
             elif _fuses_with_its_user(node):
                 self.inner.add(node)
@@ -44,6 +46,15 @@ class Stretches:
     def _continues(self, root: Node, user: Node) -> bool:
         """A function must end in a quantize, so a comparison cannot be its last step."""
         return self.root.get(user) is root and (is_float(user) or user in self.inner)
+
+
+def _is_summed_square(node: Node) -> bool:
+    """Rounded one by one, most squares would vanish beside the largest."""
+    user = only_user(node)
+    if user is None or op_of(user) not in (aten.sum, aten.mean) or not is_float(node):
+        return False
+    is_self_product = op_of(node) is aten.mul and node.args[0] is node.args[1]
+    return is_self_product or (op_of(node) is aten.pow and scalar_of(node.args[1]) == 2)
 
 
 def _fuses_with_its_user(node: Node) -> bool:
@@ -78,8 +89,10 @@ def _steps_of_norm(node: Node) -> set[Node]:
             steps.add(centred)
             frontier = set(variable_inputs(centred))
     ops = set(map(op_of, steps))
-    is_norm = len(frontier) == 1 and ops & STATISTICS and ops & (_ROOTS | {aten.std})
-    return steps if is_norm else set()
+    is_norm = len(frontier) == 1 and ops & STATISTICS and ops & _ROOTS
+    # With its epsilon outside the root, a norm is too steep near zero to be kept whole in int16.
+    after_roots = {op_of(user) for step in steps if op_of(step) in _ROOTS for user in step.users}
+    return steps if is_norm and aten.add not in after_roots else set()
 
 
 def _is_centred(node: Node, users: set[Node]) -> bool:

@@ -114,6 +114,9 @@ CASES = {
     "written_layer_norm": function(written_layer_norm, SEQUENCE, gain=lambda: torch.randn(16)),
     "written_rms_norm": function(written_rms_norm, SEQUENCE, gain=lambda: torch.randn(16)),
     "unit_vectors": function(lambda x: functional.normalize(x, dim=-1), SEQUENCE),
+    "standard_scores": function(
+        lambda x: (x - x.mean(-1, True)) / (x.std(-1, keepdim=True) + 1e-6), SEQUENCE
+    ),
     "in_place": function(in_place, MAP, conv=lambda: nn.Conv2d(4, 4, 1)),
     "where": function(lambda x, y: torch.where(x > y, x, 0.9 * y), MAP, MAP),
     "cat": function(
@@ -145,7 +148,15 @@ CASES = {
 
 
 # These lower differently in int16. The rest would only repeat what the networks test.
-IN_INT16 = ["transposed", "norms", "unit_vectors", "division", "statistics", "embedding"]
+IN_INT16 = [
+    "transposed",
+    "norms",
+    "unit_vectors",
+    "standard_scores",
+    "division",
+    "statistics",
+    "embedding",
+]
 
 
 @pytest.mark.parametrize(
