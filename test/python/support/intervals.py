@@ -50,13 +50,16 @@ def _add(name, lows, highs):
     (a_low, b_low), (a_high, b_high) = lows, highs
     if name == "tosa.sub":
         b_low, b_high = -b_high, -b_low
-    low, high = a_low + b_low, a_high + b_high
-    # What is left of a cancellation is float64's own noise, and may as well be zero.
-    noise = 2.0**-50 * np.minimum(abs(a_low), abs(b_low))
-    return (
-        np.where((low != 0) & (abs(low) < noise), -noise, low),
-        np.where((high != 0) & (abs(high) < noise), noise, high),
-    )
+    return _sum_toward(-1, a_low, b_low), _sum_toward(1, a_high, b_high)
+
+
+def _sum_toward(direction, a, b):
+    """a + b, moved outward where float64 itself is too coarse to stand for the real sum."""
+    total, smaller = a + b, np.minimum(abs(a), abs(b))
+    noise = 2.0**-50 * np.maximum(abs(a), abs(b))
+    cancelled = (total != 0) & (abs(total) < noise)
+    absorbed = (smaller != 0) & (smaller < 2.0**24 * noise) & np.isfinite(total)
+    return np.where(cancelled | absorbed, total + direction * noise, total)
 
 
 def _compare(name, lows, highs, resolution):
