@@ -100,6 +100,8 @@ struct Scaling {
     int bits = std::clamp(30 - ceilLog2(largest), 0, 62);
     double rounding = 0.5 + term.magnitude() * pow2(-bits - 1);
     if (error <= rounding) {
+      // Less than this is the rounding of doubles.
+      error *= (gain - whole).magnitude() > largest * pow2(-50);
       gain = whole;
       return;
     }

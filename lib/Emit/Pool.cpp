@@ -38,16 +38,18 @@ std::optional<Real> averagePool(Builder &builder, const Real &x,
 }
 
 Real sumWindows(Builder &builder, const Real &x, const Window &window,
-                const Demand &demand) {
+                const Demand &demand, const Field &taps) {
   Shape shape = window.resultShape(x.codes().shape());
   double count = countOf(window.kernel);
-  Codes ones =
-      builder.constant(1, {window.kernel[0], window.kernel[1], shape[3], 1}, 8);
+  Shape kernel{window.kernel[0], window.kernel[1], 1, 1};
+  double total = llvm::sum_of(taps.expanded(kernel));
+  kernel[2] = shape[3];
+  Codes codes = builder.constant(taps, kernel, 8);
   Contraction sum{
       .resultShape = shape,
       .weightBits = 8,
       .weights =
-          [&](unsigned) { return SmallVector<Weights>{{{ones}, count, 0}}; },
+          [&](unsigned) { return SmallVector<Weights>{{{codes}, total, 0}}; },
       .count = count,
       .create =
           [&](const Term &input, const Term &weights, Value bias,

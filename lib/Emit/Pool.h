@@ -20,9 +20,10 @@ struct Window {
 std::optional<Real> averagePool(Builder &builder, const Real &x,
                                 const Window &window, const Demand &demand);
 
-/// The exact sums, by a depthwise convolution with weights of 1.
+/// The exact sums, by a depthwise convolution. `taps` are small positive
+/// weights along the kernel's two axes.
 Real sumWindows(Builder &builder, const Real &x, const Window &window,
-                const Demand &demand);
+                const Demand &demand, const Field &taps = 1);
 
 } // namespace mlir::tosa_rescale::qdq
 

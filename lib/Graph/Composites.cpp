@@ -113,6 +113,16 @@ std::optional<Quotient> matchQuotient(Operation *op, Constants &constants) {
   for (int side : {1, 0})
     if (auto quotient = matchInverse(op->getOperand(side), constants)) {
       quotient->numerator = op->getOperand(!side);
+      Operation *last = quotient->denominator.getDefiningOp();
+      auto clamp = last && quotient->power == 1 ? matchClamp(last, constants)
+                                                : std::nullopt;
+      if (clamp && clamp->second.lo > 0 &&
+          clamp->second.lo <= kMaxGuard / 100 &&
+          clamp->second.hi >= std::numeric_limits<float>::max() &&
+          shapeOf(clamp->first) == shapeOf(quotient->denominator)) {
+        quotient->denominator = clamp->first;
+        quotient->guard = clamp->second.lo;
+      }
       return quotient;
     }
   return std::nullopt;
@@ -177,6 +187,14 @@ static std::optional<Reduction> matchCentred(Value value,
       std::abs(mean.factor * over->count() - 1) < pow2(-22))
     return over;
   return std::nullopt;
+}
+
+double meanRounding(Operation *op, Constants &constants) {
+  std::optional<Reduction> over = matchCentred(op->getResult(0), constants);
+  if (!over)
+    return 1;
+  return matchAffine(skip<TileOp>(op->getOperand(1)), constants).factor *
+         over->count();
 }
 
 std::optional<Normalization> matchNormalization(Operation *op,

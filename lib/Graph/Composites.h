@@ -23,6 +23,8 @@ struct Quotient {
   Value numerator;
   Value denominator;
   double power;
+  /// A tiny number that the denominator is kept above.
+  double guard = 0;
 
   bool isSquareRoot() const { return numerator == denominator && power != 1; }
 };
@@ -55,6 +57,10 @@ std::optional<Linear> matchLinear(Operation *op, Constants &constants);
 /// one varying operand.
 std::optional<std::pair<Value, Interval>> matchClamp(Operation *op,
                                                      Constants &constants);
+
+/// The factor by which the mean in x - mean(x) is off, because 1 / n was
+/// rounded to a float. It is 1 for any other op.
+double meanRounding(Operation *op, Constants &constants);
 
 /// Whether `op` is x - max(x).
 bool subtractsOwnMaximum(Operation *op);

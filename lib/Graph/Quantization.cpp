@@ -50,9 +50,7 @@ Field Quantization::quantize(const Field &real) const {
 
 double Quantization::tolerance() const {
   // The promise, less half a step of rounding and the multiplier's own error.
-  // A 32-bit result has no spare bits, and its multiplier alone costs a step.
-  double steps =
-      bits == 32 ? 2 : (bits == 8 ? 0.01 : 0.1) - multiplierError(bits);
+  double steps = (bits == 8 ? 0.01 : 0.1) - multiplierError(bits);
   return steps * scale.range().lo;
 }
 

@@ -32,7 +32,13 @@ struct Subtract : Rule<tosa::SubOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::SubOp op) const override {
     Real a = operand(lowering, op, 0);
-    return lowering.bind(op, a - operand(lowering, op, 1));
+    // A variance is taken about the exact mean, which keeps it in integers.
+    bool isSquared = llvm::all_of(op->getUsers(), [](Operation *user) {
+      return isa<tosa::MulOp>(user) &&
+             user->getOperand(0) == user->getOperand(1);
+    });
+    double rounding = isSquared ? meanRounding(op, constants) : 1;
+    return lowering.bind(op, a - operand(lowering, op, 1) * (1 / rounding));
   }
 };
 

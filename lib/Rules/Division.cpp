@@ -1,12 +1,78 @@
 // x / y and x / sqrt(y), in a floating point made of integers: both operands
 // are shifted up to 31 bits, their mantissas multiplied, and the product
-// shifted down by what their exponents say.
+// shifted down by what their exponents say. sqrt(y) is y / sqrt(y).
 
 #include "Graph/Composites.h"
 #include "Rules/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 namespace {
+
+Codes centred(Builder &builder, const Real &x, double least = -INT32_MAX) {
+  return builder.clamp(builder.centre(x.codes(), x.term().zeroPoint),
+                       {least, INT32_MAX});
+}
+
+/// gain * x / y^power, which has to be right up to a size of `reach`.
+Real divide(Builder &builder, Codes x, Codes y, double power, double gain,
+            double reach) {
+  Codes size = builder.abs(y);
+  auto [mantissa, exponent] = invert(builder, size, power);
+  if (y.range.lo < 0) {
+    Codes sign = builder.shiftLeft(builder.clamp(y, {-1, 0}), 1);
+    mantissa = builder.multiply(mantissa, builder.add(sign, 1));
+  }
+  // Division by zero saturates.
+  if (size.range.lo == 0)
+    exponent = builder.add(
+        exponent, builder.shiftLeft(
+                      builder.subtractFrom(1, builder.minimum(size, 1)), 8));
+
+  Codes up = builder.subtract(builder.leadingZeros(builder.abs(x)), 1);
+  Codes product = builder.multiply(builder.shiftLeft(x, up), mantissa, 31);
+
+  // The product is at least 2^27, so with no shift it is past the reach.
+  double base = gain * std::exp2(31 - Inverse::kMantissaBits - 31 * power);
+  int headroom = ceilLog2(std::max(reach, 1e-290) / base) - 26;
+  Codes down = builder.clamp(
+      builder.add(up, builder.subtractFrom(headroom, exponent)), {0, 31});
+  double unit = base * pow2(headroom);
+  Real result = Term{builder.shiftRight(product, down), unit};
+  result.error = unit + reach * Inverse::kRelativeError;
+  return result;
+}
+
+/// The root of y, for y up to `most`.
+Real rootUpTo(Builder &builder, const Real &y, double most, double tolerance) {
+  Real sum = collapse(builder, y, {{0, most}, tolerance * tolerance});
+  Codes codes = centred(builder, sum, 0);
+  Real root = divide(builder, codes, codes, 0.5, std::sqrt(sum.scale()),
+                     std::sqrt(most));
+  root.error += std::sqrt(sum.error);
+  root.approximate = y.approximate | kFunction;
+  return root;
+}
+
+/// Near zero, a root magnifies what y loses to one int32. There, the root of
+/// y's low bits corrects it.
+Real squareRoot(Builder &builder, const Real &y, const Demand &demand) {
+  double reach = demand.window.magnitude();
+  double most = std::min(y.range().magnitude(), reach * reach);
+  Real coarse = rootUpTo(builder, y, most, demand.tolerance);
+  if (coarse.error <= demand.tolerance * demand.leeway)
+    return coarse;
+  // sqrt(y) = min(sqrt(y), edge) + max(sqrt(y), edge) - edge
+  double edge = std::sqrt(most) / 32;
+  Real fine = rootUpTo(builder, y, 4 * edge * edge, demand.tolerance);
+  edge = std::nearbyint(edge / coarse.scale()) * coarse.scale();
+  Real low = fine.with(
+      builder.minimum(fine.codes(), std::nearbyint(edge / fine.scale())));
+  Real high =
+      coarse.with(builder.maximum(coarse.codes(), edge / coarse.scale()));
+  high.error = coarse.error * coarse.error / edge + 16 * coarse.scale();
+  low.error += fine.scale();
+  return low + high - Real::constant(edge);
+}
 
 template <typename Op>
 struct Divide : Rule<Op> {
@@ -17,61 +83,39 @@ struct Divide : Rule<Op> {
     std::optional<Quotient> quotient = matchQuotient(op, this->constants);
     if (!quotient)
       return failure();
-    double power = quotient->power;
-    Real y = lowering.simple(quotient->denominator);
-    Real x = quotient->numerator
-                 ? lowering.simple(quotient->numerator)
+    auto [numerator, denominator, power, guard] = *quotient;
+    Demand demand = lowering.demand(op);
+    if (quotient->isSquareRoot())
+      return lowering.bind(
+          op, squareRoot(builder, lowering.real(denominator), demand));
+
+    Real y = lowering.simple(denominator);
+    Real x = numerator
+                 ? lowering.simple(numerator)
                  : Term{builder.constant(1, Shape(shapeOf(op).size(), 1), 32)};
-    auto centred = [&](const Real &value) {
-      return builder.clamp(
-          builder.centre(value.codes(), value.term().zeroPoint),
-          Interval::symmetric(INT32_MAX));
-    };
-
-    Codes below = centred(y);
-    Codes size =
-        power == 1 ? builder.abs(below) : builder.clamp(below, {0, kInfinity});
-    auto [mantissa, exponent] = invert(builder, size, power);
-    if (power == 1 && below.range.lo < 0) {
-      Codes sign = builder.shiftLeft(builder.clamp(below, {-1, 0}), 1);
-      mantissa = builder.multiply(mantissa, builder.add(sign, 1));
-    }
-    // Division by zero saturates.
-    if (size.range.lo == 0)
-      exponent = builder.add(
-          exponent, builder.shiftLeft(
-                        builder.subtractFrom(1, builder.minimum(size, 1)), 8));
-
-    Codes above = quotient->isSquareRoot() ? size : centred(x);
-    Codes up = builder.subtract(builder.leadingZeros(builder.abs(above)), 1);
-    Codes product =
-        builder.multiply(builder.shiftLeft(above, up), mantissa, 31);
-
-    // The product is at least 2^27, so with no shift it is past the window.
-    Interval divisors = lowering.facts.ranges.of(quotient->denominator);
-    double least = std::max(divisors.clearance(), y.error ? 0 : y.scale());
-    double gain = x.scale() * std::pow(y.scale(), -power);
-    double reach = lowering.demand(op).window.magnitude();
-    if (divisors.clearance() > 0 || std::isinf(reach))
+    double clearance = lowering.facts.ranges.of(denominator).clearance();
+    double least = std::max(clearance, y.error ? 0 : y.scale());
+    double reach = demand.window.magnitude();
+    if (clearance > 0 || std::isinf(reach))
       reach = std::min(reach, x.range().magnitude() *
                                   std::pow(std::max(least, y.scale()), -power));
-    if (quotient->isSquareRoot())
-      reach = std::min(reach, std::sqrt(y.range().magnitude()));
-    double base = gain * std::exp2(31 - Inverse::kMantissaBits - 31 * power);
-    int headroom = ceilLog2(std::max(reach, 1e-290) / base) - 26;
-    Codes down = builder.clamp(
-        builder.add(up, builder.subtractFrom(headroom, exponent)), {0, 31});
+    // A guard must act only on zero, and still saturate.
+    if (guard > 0 &&
+        (guard > least || (clearance == 0 && x.scale() / guard < reach)))
+      return lowering.refuse(op,
+                             "divides by a value that is clamped too close to "
+                             "zero; quantize the divisor after its clamp");
 
-    double unit = base * pow2(headroom);
-    Real result = Term{builder.shiftRight(product, down), unit};
+    Codes above = centred(builder, x);
+    Codes below =
+        centred(builder, y, power == 1 && guard == 0 ? -INT32_MAX : 0);
+    Real result = divide(builder, above, below, power,
+                         x.scale() * std::pow(y.scale(), -power), reach);
     least = std::max(least - y.error, 0.0);
-    result.error = unit + reach * Inverse::kRelativeError +
-                   (quotient->isSquareRoot()
-                        ? std::sqrt(y.error)
-                        : boundProduct(x.error, std::pow(least, -power)) +
-                              boundProduct(y.error, power * reach / least));
+    result.error += boundProduct(x.error, std::pow(least, -power)) +
+                    boundProduct(y.error, power * reach / least);
     result.approximate = x.approximate | y.approximate;
-    if (power != 1 || !quotient->numerator)
+    if (power != 1 || !numerator)
       result.approximate |=
           x.error == 0 && y.error <= least / 200 ? kRelative : kFunction;
     return lowering.bind(op, result);

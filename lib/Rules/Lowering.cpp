@@ -105,6 +105,9 @@ LogicalResult Lowering::judge(Operation *op, const Real &real,
                               const Quantization &quantization) {
   double step = quantization.scale.range().lo;
   double allowed = quantization.tolerance();
+  // A 32-bit result has no spare bits: its multiplier alone may cost a step.
+  if (quantization.bits == 32)
+    allowed += real.range().magnitude() * pow2(-27);
   // With the rounding, 2 steps of an 8-bit result and 1.5 of a 16-bit one.
   if (real.approximate)
     allowed = std::max(allowed, (quantization.bits == 8 ? 1.49 : 0.99) * step);

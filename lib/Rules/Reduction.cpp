@@ -11,9 +11,26 @@ struct Sum : Rule<tosa::ReduceSumOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::ReduceSumOp op) const override {
     Reduction sum = Reduction::endingAt(op);
-    Real result = sumOver(builder, lowering.simple(sum.input), sum.axes,
-                          lowering.demand(op));
-    return lowering.bind(op, result);
+    Demand demand = lowering.demand(op);
+    Real x = lowering.real(sum.input);
+    // Terms that one int32 would hold too coarsely are summed apart.
+    bool apart = x.terms.size() > 1 && x.offset == Field(0) &&
+                 x.range().magnitude() * pow2(-27) >
+                     lowering.demand(sum.input).tolerance &&
+                 llvm::all_of(x.terms, [&](const Term &term) {
+                   return term.codes.shape() == shapeOf(sum.input) &&
+                          Real(term).isSimple();
+                 });
+    if (!apart)
+      return lowering.bind(
+          op, sumOver(builder, lowering.simple(sum.input), sum.axes, demand));
+    Real total;
+    total.error = x.error * sum.count();
+    total.approximate = x.approximate;
+    for (const Term &term : x.terms)
+      total = total + sumOver(builder, term, sum.axes,
+                              demand.within(demand.tolerance / x.terms.size()));
+    return lowering.bind(op, total);
   }
 };
 

@@ -1,6 +1,7 @@
 // Nearest and bilinear resize.
 
 #include "Emit/Contraction.h"
+#include "Emit/Pool.h"
 #include "Rules/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
@@ -15,6 +16,10 @@ struct Resize : Rule<tosa::ResizeOp> {
       return lowering.decline(op,
                               "has a scale or offset that is not a constant");
     Real x = lowering.simple(op.getInput());
+    int64_t factor = shapeOf(op)[1] / shapeOf(op.getInput())[1];
+    if (!movesData(op) && !builder.target.hasAllWindows &&
+        isHalfPixel(op, *scale, *offset, factor))
+      return lowering.bind(op, smoothed(op, x, factor));
     if (!movesData(op))
       return lowering.bind(op, bilinear(op, x, (*scale)[0] * (*scale)[2]));
     if (!builder.target.hasAllWindows && repeats(op, *scale, *offset))
@@ -64,6 +69,39 @@ struct Resize : Rule<tosa::ResizeOp> {
     x = builder.broadcast(builder.reshape(x, {rows, 1, to[2] * to[3]}),
                           {rows, down, to[2] * to[3]});
     return builder.reshape(x, to);
+  }
+
+  /// Whether it enlarges both axes by an even factor about the pixels' centres.
+  static bool isHalfPixel(tosa::ResizeOp op, ArrayRef<int64_t> scale,
+                          ArrayRef<int64_t> offset, int64_t factor) {
+    for (int i : {0, 1})
+      if (shapeOf(op)[i + 1] != factor * shapeOf(op.getInput())[i + 1] ||
+          scale[2 * i] != factor * scale[2 * i + 1] ||
+          2 * offset[i] != scale[2 * i + 1] - scale[2 * i])
+        return false;
+    return factor % 2 == 0 && factor <= 32;
+  }
+
+  /// That is each pixel repeated, and then a box filter as wide as a pixel.
+  Real smoothed(tosa::ResizeOp op, const Real &x, int64_t factor) const {
+    Codes image = repeated(op, x.codes());
+    Field taps = 1;
+    for (int64_t axis : {1, 2}) {
+      // Past the edge, the nearest pixels go on.
+      Shape start(4, 0), rim(image.shape());
+      rim[axis] = factor / 2;
+      Codes before = builder.slice(image, start, rim);
+      start[axis] = image.shape()[axis] - rim[axis];
+      image = builder.concat({before, image, builder.slice(image, start, rim)},
+                             axis);
+      Field::Values box(factor + 1, 2);
+      box.front() = box.back() = 1;
+      taps = taps * Field::alongAxis(4, axis - 1, box);
+    }
+    double gain = 1.0 / (4 * factor * factor);
+    return sumWindows(builder, x.with(image), {{factor + 1, factor + 1}},
+                      lowering.demand(op).before(gain), taps) *
+           gain;
   }
 
   /// The weights are integers that add up to `total`.

@@ -105,29 +105,13 @@ private:
   DenseMap<Value, Codes> flags;
 };
 
-/// An enlargement by 2, 4 or 8, whose bilinear form keeps its quantization.
+/// A nearest enlargement by 2, 4 or 8, as the rules spell it.
 bool isPlainResize(ResizeOp op) {
   Shape scale = *constantShape(op.getScale());
-  Shape offset = *constantShape(op.getOffset());
-  int64_t factor = scale[0] / scale[1];
-  if (!llvm::is_contained({2, 4, 8}, factor))
-    return false;
-  bool halfPixel = scale == Shape{2 * factor, 2, 2 * factor, 2} &&
-                   offset == Shape(2, 1 - factor);
-  bool corners = scale == Shape{factor, 1, factor, 1} && offset == Shape(2, 0);
-  if (movesData(op))
-    return halfPixel ||
-           (corners && constantShape(op.getBorder()) == Shape(2, 0));
-  if (!corners && !(halfPixel && factor == 2))
-    return false;
-  auto rescale = dyn_cast<RescaleOp>(*op->user_begin());
-  if (!rescale || !op->hasOneUse())
-    return false;
-  auto number = [](Value value) {
-    return StoredElements::of(value)->numbers().front();
-  };
-  return number(rescale.getMultiplier()) * scale[0] * scale[2] ==
-         pow2(number(rescale.getShift()));
+  int64_t factor = scale[0] / 2;
+  return movesData(op) && llvm::is_contained({2, 4, 8}, factor) &&
+         scale == Shape{2 * factor, 2, 2 * factor, 2} &&
+         constantShape(op.getOffset()) == Shape(2, 1 - factor);
 }
 
 bool isPlainStride(TransposeConv2DOp op) {
@@ -153,6 +137,9 @@ StringRef missingFeature(Operation *op, const Target &target) {
   if (auto conv = dyn_cast<TransposeConv2DOp>(op);
       conv && !target.hasAllWindows && !isPlainStride(conv))
     return "transposed convolution but with strides of 1 by 1 or 2 by 2";
+  if (auto conv = dyn_cast<Conv3DOp>(op);
+      conv && !target.hasAllWindows && shapeOf(conv.getWeight())[1] > 1)
+    return "kernels of three dimensions";
   if (!target.hasBooleans && !isa<func::ReturnOp, YieldOp, ConstOp>(op) &&
       (llvm::any_of(op->getOperands(), isBoolean) ||
        llvm::any_of(op->getResults(), isBoolean)))

@@ -162,6 +162,35 @@ public:
       op.getInput1Mutable().set(throughMaximum(op.getInput1()));
   }
 
+  /// Vela reverses only the height and the width of an image.
+  void rewrite(ReverseOp op) {
+    ArrayRef<int64_t> shape = shapeOf(op);
+    int64_t axis = axisOf(op);
+    if (builder.target.hasAllWindows || shape.size() == 4)
+      return;
+    Codes x = builder.reshape(Codes::unknown(op.getInput1()),
+                              {1, countOf(shape.take_front(axis)), shape[axis],
+                               countOf(shape.drop_front(axis + 1))});
+    x.value = builder.create<ReverseOp>(x.value.getType(), x.value, 2u);
+    op.replaceAllUsesWith(builder.reshape(x, shape).value);
+  }
+
+  /// Vela unrolls a stride above 3 only if the convolution pads nothing.
+  void rewrite(Conv2DOp op) {
+    ArrayRef<int64_t> pad = op.getPad();
+    if (builder.target.hasAllWindows ||
+        *llvm::max_element(op.getStride()) <= 3 || *llvm::max_element(pad) == 0)
+      return;
+    Shape padded(shapeOf(op.getInput()));
+    padded[1] += pad[0] + pad[1];
+    padded[2] += pad[2] + pad[3];
+    op.getInputMutable().set(builder.create<PadOp>(
+        typeOf(op.getInput()).clone(padded), op.getInput(),
+        builder.shape({0, 0, pad[0], pad[1], pad[2], pad[3], 0, 0}),
+        op.getInputZp()));
+    op.setPad({0, 0, 0, 0});
+  }
+
   void rewrite(TransposeOp op) {
     Codes x = Codes::unknown(op.getInput1());
     Shape permutation = permutationOf(op);
@@ -256,8 +285,9 @@ struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
         shareReshape(builder, result);
     });
     sweep([](Builder &builder, Operation *op) {
-      TypeSwitch<Operation *>(op).Case<RescaleOp, TableOp, TransposeOp>(
-          [&](auto each) { Forms(builder).rewrite(each); });
+      TypeSwitch<Operation *>(op)
+          .Case<RescaleOp, TableOp, TransposeOp, ReverseOp, Conv2DOp>(
+              [&](auto each) { Forms(builder).rewrite(each); });
     });
   }
 };

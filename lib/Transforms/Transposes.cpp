@@ -61,6 +61,17 @@ bool isReduction(Operation *op) {
   return isa<ReduceSumOp, ReduceMaxOp, ReduceMinOp>(op);
 }
 
+/// A reduction of the last axis alone is fastest as it is. Any other is as fast
+/// in any layout, and leaves less to transpose.
+bool reducesAnyLayout(Operation *op) {
+  if (!isReduction(op))
+    return false;
+  Operation *before = op->getOperand(0).getDefiningOp();
+  return axisOf(op) + 1 < typeOf(op->getResult(0)).getRank() ||
+         (before && isReduction(before)) ||
+         llvm::all_of(op->getUsers(), isReduction);
+}
+
 /// The tensors of an op that works in any layout.
 OperandRange layoutFreeOperands(Operation *op) {
   if (isa<ConcatOp>(op))
@@ -135,7 +146,7 @@ private:
       Value result = op.getResult(0);
       if (isa<TransposeOp>(op) ||
           (isa<ReshapeOp>(op) && wanted.contains(result)) ||
-          (isReduction(&op) && axisOf(&op) + 1 < typeOf(result).getRank()))
+          reducesAnyLayout(&op))
         wanted.insert(op.getOperand(0));
       else if (wanted.contains(result))
         wanted.insert_range(layoutFreeOperands(&op));
@@ -214,7 +225,7 @@ private:
     // the transpose moves few bits.
     bool passes = wanted.contains(result) ? moves <= stays
                   : isReduction(op)
-                      ? axisOf(op) + 1 < typeOf(result).getRank()
+                      ? reducesAnyLayout(op)
                       : moves == 0 && !elementwiseOperands(op).empty() &&
                             shapeOf(leader) == shapeOf(result) &&
                             (leader.hasOneUse() || isa<DequantizeOp>(op));
