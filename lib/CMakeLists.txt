@@ -47,6 +47,7 @@ add_library(TosaRescaleObjects OBJECT
   Transforms/SplitJoins.cpp
   Transforms/StripQuantizedTypes.cpp
   Transforms/Transposes.cpp
+  Transforms/Validate.cpp
 )
 add_subdirectory(Analysis)
 add_dependencies(TosaRescaleObjects TosaRescalePassesIncGen)

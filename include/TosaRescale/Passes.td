@@ -76,6 +76,14 @@ def ChooseNpuForms : Pass<"choose-npu-forms", "ModuleOp"> {
   let dependentDialects = ["tosa::TosaDialect"];
 }
 
+def ValidateTosa : Pass<"validate-integer-tosa", "ModuleOp"> {
+  let summary = "Stamp the module as TOSA 1.0, and run upstream's tosa-validate";
+  let description = [{
+    The profile is PRO-INT, with the int16 and control-flow extensions.
+  }];
+  let dependentDialects = ["func::FuncDialect", "tosa::TosaDialect"];
+}
+
 def VerifyRescales : Pass<"verify-rescales", "ModuleOp"> {
   let summary = "Prove that no input can overflow integer TOSA";
   let description = [{

@@ -94,7 +94,7 @@ public:
   Tabulation(Lowering &lowering, Value value, Demand demand)
       : lowering(lowering), builder(lowering.builder),
         stretches(lowering.facts.stretches), value(value),
-        demand(std::move(demand)) {}
+        demand(std::move(demand)), isBoolean(elementOf(value).isInteger(1)) {}
 
   /// At the demand's target, if it has one.
   std::optional<Real> run() {
@@ -211,7 +211,7 @@ private:
           builder.target.hasGather && !isWide && most > 0 && most < 2 * unit;
       return gathers ? 0 : std::max(demand.tolerance / 2, 2 * unit);
     }
-    if (isExact || !isFloat(value))
+    if (isExact || isBoolean)
       return 0.509;
     if (demand.target->bits > 8)
       return std::max(kInt16Steps, std::abs(y) * 0.0099);
@@ -223,6 +223,7 @@ private:
   Stretches &stretches;
   Value value;
   Demand demand;
+  bool isBoolean;
   bool isLastTry = true;
 };
 

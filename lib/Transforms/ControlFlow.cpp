@@ -190,28 +190,23 @@ SmallVector<Value> lowerRegionOp(Builder &builder, Operation *op) {
 void isolate(Operation *op) {
   OpBuilder ops(op);
   SetVector<Value> captured;
-  for (Region &region : op->getRegions()) {
-    SetVector<Value> used;
-    getUsedValuesDefinedAbove(region, used);
-    for (Value value : used) {
-      if (!matchPattern(value, m_Constant())) {
-        captured.insert(value);
-        continue;
-      }
-      ops.setInsertionPointToStart(&region.front());
-      replaceAllUsesInRegionWith(
-          value, ops.clone(*value.getDefiningOp())->getResult(0), region);
-    }
-  }
-  if (captured.empty())
-    return;
+  getUsedValuesDefinedAbove(op->getRegions(), captured);
+  captured.remove_if(
+      [](Value value) { return matchPattern(value, m_Constant()); });
   op->insertOperands(op->getNumOperands(), captured.getArrayRef());
-  for (Region &region : op->getRegions())
+  for (Region &region : op->getRegions()) {
+    IRMapping inside;
     for (Value value : captured)
-      replaceAllUsesInRegionWith(
-          value, region.addArgument(value.getType(), value.getLoc()), region);
+      inside.map(value, region.addArgument(value.getType(), value.getLoc()));
+    ops.setInsertionPointToStart(&region.front());
+    visitUsedValuesDefinedAbove(region, region, [&](OpOperand *use) {
+      if (!inside.contains(use->get()))
+        ops.clone(*use->get().getDefiningOp(), inside);
+      use->set(inside.lookup(use->get()));
+    });
+  }
   auto loop = dyn_cast<tosa::WhileOp>(op);
-  if (!loop)
+  if (!loop || captured.empty())
     return;
   // A loop hands them on to its next trip, and so has more results.
   Block &body = loop.getBodyGraph().front();
@@ -281,6 +276,15 @@ LogicalResult lower(func::FuncOp function) {
 
 struct LowerControlFlowPass : impl::LowerControlFlowBase<LowerControlFlowPass> {
   void runOnOperation() override {
+    // Saying that nothing changed saves a run of the verifier.
+    WalkResult walk = getOperation().walk([](Operation *op) {
+      bool isDone =
+          isa<ModuleOp, func::FuncOp, func::ReturnOp>(op) ||
+          (isa<tosa::TosaDialect>(op->getDialect()) && !op->getNumRegions());
+      return isDone ? WalkResult::advance() : WalkResult::interrupt();
+    });
+    if (!walk.wasInterrupted())
+      return markAllAnalysesPreserved();
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (function.getBody().hasOneBlock() && failed(lower(function)))
         signalPassFailure();

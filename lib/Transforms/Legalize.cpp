@@ -38,6 +38,8 @@ public:
     }
   }
 
+  bool rewroteAny() const { return !flags.empty(); }
+
 private:
   Codes at(Operation *op, int i) const {
     return flags.lookup_or(op->getOperand(i),
@@ -152,8 +154,9 @@ StringRef missingFeature(Operation *op, const Target &target) {
 }
 
 /// Vela wants a writer for each output, and the serializer names regions after
-/// their location, which a name keeps apart.
-void prepareForSerializer(func::FuncOp function) {
+/// their location, which a name keeps apart. Returns whether it added an op.
+bool prepareForSerializer(func::FuncOp function) {
+  bool changed = false;
   OpBuilder ops(function);
   function.walk([&](Operation *op) {
     if (isa<IfOp, WhileOp>(op) && !isa<NameLoc>(op->getLoc()))
@@ -162,10 +165,13 @@ void prepareForSerializer(func::FuncOp function) {
       return;
     ops.setInsertionPoint(op);
     for (OpOperand &output : op->getOpOperands())
-      if (isa<BlockArgument>(output.get()))
+      if (isa<BlockArgument>(output.get())) {
         output.set(IdentityOp::create(ops, op->getLoc(), output.get().getType(),
                                       output.get()));
+        changed = true;
+      }
   });
+  return changed;
 }
 
 struct LegalizeForTargetPass
@@ -176,13 +182,18 @@ struct LegalizeForTargetPass
     FailureOr<Target> found = findTarget(target, getOperation().getLoc());
     if (failed(found))
       return signalPassFailure();
+    // Saying that nothing changed saves a run of the verifier.
+    bool changed = false;
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       OpBuilder ops(function);
       Builder builder(ops, *found);
       if (!found->hasBooleans) {
         BooleanArithmetic booleans(builder);
         function.getBody().walk([&](Operation *op) { booleans.rewrite(op); });
-        eraseDeadOps(function);
+        if (booleans.rewroteAny()) {
+          eraseDeadOps(function);
+          changed = true;
+        }
       }
       function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
         StringRef feature = missingFeature(op, *found);
@@ -193,8 +204,10 @@ struct LegalizeForTargetPass
         signalPassFailure();
         return WalkResult::skip();
       });
-      prepareForSerializer(function);
+      changed |= prepareForSerializer(function);
     }
+    if (!changed)
+      markAllAnalysesPreserved();
   }
 };
 

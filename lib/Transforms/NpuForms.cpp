@@ -252,6 +252,13 @@ private:
   const Costs &costs;
 };
 
+struct InsertionListener : OpBuilder::Listener {
+  void notifyOperationInserted(Operation *, OpBuilder::InsertPoint) override {
+    inserted = true;
+  }
+  bool inserted = false;
+};
+
 struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
   using Base::Base;
 
@@ -261,9 +268,11 @@ struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
       return signalPassFailure();
     if (!found->isNpu)
       return markAllAnalysesPreserved();
+    bool changed = false;
     // Each sweep has its own builder, whose constants may not outlive it.
     auto sweep = [&](function_ref<void(Builder &, Operation *)> rewrite) {
-      OpBuilder ops(&getContext());
+      InsertionListener listener;
+      OpBuilder ops(&getContext(), &listener);
       Builder builder(ops, *found);
       SmallVector<Operation *> all;
       getOperation().walk([&](Operation *op) { all.push_back(op); });
@@ -272,7 +281,9 @@ struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
         builder.location = op->getLoc();
         rewrite(builder, op);
       }
-      eraseDeadOps(getOperation());
+      if (listener.inserted)
+        eraseDeadOps(getOperation());
+      changed |= listener.inserted;
     };
     // A table and the clamp after it take a sweep each.
     sweep(bypassReshape);
@@ -289,6 +300,8 @@ struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
           .Case<RescaleOp, TableOp, TransposeOp, ReverseOp, Conv2DOp>(
               [&](auto each) { Forms(builder).rewrite(each); });
     });
+    if (!changed)
+      markAllAnalysesPreserved();
   }
 };
 

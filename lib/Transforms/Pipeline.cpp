@@ -6,7 +6,6 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/Dialect/Tosa/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -43,13 +42,7 @@ void buildLowerToIntegerTosa(OpPassManager &manager,
   manager.addPass(createLowerControlFlow());
   manager.addPass(createLegalizeForTarget({options.target}));
   manager.addPass(createChooseNpuForms({options.target}));
-  // No level: MLIR 22 wrongly finds every pad of rank 4 too large for 8K.
-  manager.addPass(
-      tosa::createTosaAttachTarget({tosa::SpecificationVersion::V_1_0,
-                                    tosa::Level::none,
-                                    {"pro_int"},
-                                    {"int16", "controlflow"}}));
-  manager.addPass(tosa::createTosaValidation({/*strictOpSpecAlignment=*/true}));
+  manager.addPass(createValidateTosa());
   manager.addPass(createVerifyRescales());
 }
 

@@ -124,8 +124,8 @@ static bool splitOne(func::FuncOp function) {
         reach = std::max(
             reach,
             facts.ranges.of(value).clampedTo(demand->window).magnitude());
-        // A comparison needs the values as they are.
-        if (demand->tolerance == 0)
+        // A reader may need more, and a comparison the values as they are.
+        if (reach >= demand->tolerance * pow2(26))
           reach = kInfinity;
       }
       for (OpOperand *sender : join->senders) {
