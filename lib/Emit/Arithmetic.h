@@ -10,6 +10,9 @@
 
 namespace mlir::tosa_rescale::qdq {
 
+/// Widens a bound by more than the rounding of doubles.
+constexpr double kSaturationMargin = 1 + 1e-12;
+
 /// Merges repeated terms, and drops an offset that is too small to matter or
 /// moves it into the zero point.
 Real tidy(Real x, const Demand &demand);

@@ -33,7 +33,9 @@ Real tidy(Real x, const Demand &demand) {
     return x;
 
   Field offset = std::exchange(x.offset, 0);
-  offset = offset.clampedTo(demand.window - x.range());
+  // An offset that saturates every result can be smaller, by a safe margin.
+  offset = offset.clampedTo(demand.window - x.range().hull(Interval::point(0)) *
+                                                kSaturationMargin);
   double spare = x.spare(demand.tolerance) * 0.9;
   if (offset.magnitude() <= spare) {
     x.error += offset.magnitude();

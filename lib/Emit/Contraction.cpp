@@ -173,8 +173,9 @@ static Real accumulate(Builder &builder, const Contraction &contraction,
 
     // A bias that saturates every result can be smaller.
     if (isWhole)
-      bias.offset = bias.offset.clampedTo(demand.window.lo - sums.hi * scale,
-                                          demand.window.hi - sums.lo * scale);
+      bias.offset = bias.offset.clampedTo(
+          demand.window.lo - sums.hi * scale * kSaturationMargin,
+          demand.window.hi - sums.lo * scale * kSaturationMargin);
     // What does not fit the accumulator, or the sum's scale, stays in the
     // offset.
     Interval room = Interval::symmetric(bits == 32 ? INT32_MAX : pow2(30) - 2)
