@@ -69,6 +69,10 @@ Codes Builder::centre(Codes a, double zeroPoint) {
     a.value = create<CastOp>(type(a.shape(), 32), a.value);
   if (a.bits() < 32 && isLegalZeroPoint(a.bits(), zeroPoint))
     return rescale(a, zeroPoint, 1, 32);
+  // An NPU fuses a subtraction only if both operands have one type.
+  if (target.isNpu && a.bits() == 16 &&
+      Interval::ofBits(16).contains(zeroPoint))
+    return subtract(a, constant(zeroPoint, Shape(a.shape().size(), 1), 16));
   return zeroPoint == 0 ? a : subtract(a, zeroPoint);
 }
 

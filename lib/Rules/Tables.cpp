@@ -50,7 +50,8 @@ Codes lookUpByte(Builder &builder, Codes index, ArrayRef<double> entries) {
 std::optional<Real> interpolate(Builder &builder, Codes index,
                                 const TableProblem &problem, double scale) {
   int64_t count = problem.values.size();
-  bool canGather = builder.target.hasGather && count <= 1 << 16;
+  bool canGather = builder.target.hasGather && count <= 1 << 16 &&
+                   typeOf(index.value).hasStaticShape();
   std::optional<TableFit> fit;
   // Where passes are not the cost, do without the promise's 1% if a few can.
   if (!builder.target.isNpu && problem.rounded) {

@@ -234,7 +234,7 @@ LogicalResult lower(func::FuncOp function) {
   OpBuilder ops(function);
   Target anyTarget;
   WalkResult walk = function.walk([&](Operation *op) {
-    if (isa<tosa::TosaDialect, func::FuncDialect>(op->getDialect()) ||
+    if (isa<tosa::TosaDialect>(op->getDialect()) || isa<func::FuncOp>(op) ||
         op->hasTrait<OpTrait::IsTerminator>())
       return WalkResult::advance();
     // A builder for each op, because blocks come and go.

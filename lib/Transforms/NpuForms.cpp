@@ -24,6 +24,15 @@ std::optional<double> scalarOf(Value value) {
   return stored->numbers().front();
 }
 
+/// Empty unless it is per tensor.
+std::optional<double> gainOf(RescaleOp op) {
+  std::optional<double> multiplier = scalarOf(op.getMultiplier()),
+                        shift = scalarOf(op.getShift());
+  if (!multiplier || !shift)
+    return std::nullopt;
+  return std::ldexp(*multiplier, -*shift);
+}
+
 bool isNarrow(Value value) { return bitsOf(value) == 8 || bitsOf(value) == 16; }
 
 /// The op that makes `value` for this one reader, through reshapes.
@@ -121,31 +130,24 @@ public:
       builder.ops.setInsertionPointAfter(op);
       return use.set(throughMaximum(op));
     }
-    std::optional<double> zeroPoint = scalarOf(op.getInputZp());
+    std::optional<double> zeroPoint = scalarOf(op.getInputZp()),
+                          gain = gainOf(op);
     if (costs.rescale <= costs.rescaleAfterMultiply || !isNarrow(input) ||
-        op.getPerChannel() || op.getInputUnsigned() || op.getOutputUnsigned() ||
+        !gain || op.getInputUnsigned() || op.getOutputUnsigned() ||
         !op.getScale32() || !zeroPoint || fusesIntoReader(op))
       return;
     Codes centred = builder.centre(Codes::unknown(input), *zeroPoint);
-    auto times = [&](double gain) {
-      return builder.multiply(centred, constantLike(input, gain)).value;
+    auto times = [&](double factor) {
+      return builder.multiply(centred, constantLike(input, factor));
     };
-    std::optional<double> multiplier = scalarOf(op.getMultiplier());
-    std::optional<double> shift = scalarOf(op.getShift());
     if (bitsOf(op) == 32) {
-      double gain =
-          multiplier && shift ? std::ldexp(*multiplier, -*shift) : 0.5;
-      if (gain == std::floor(gain) && gain < pow2(bitsOf(input) - 1))
-        return op.replaceAllUsesWith(times(gain));
-      if (!builder.target.hasWideRescale) {
-        if (multiplier && shift)
-          op.replaceAllUsesWith(
-              builder.multiply(Codes::unknown(times(1)), *multiplier, *shift)
-                  .value);
-        return;
-      }
+      if (*gain == std::floor(*gain) && *gain < pow2(bitsOf(input) - 1))
+        return op.replaceAllUsesWith(times(*gain).value);
+      if (!builder.target.hasWideRescale)
+        return op.replaceAllUsesWith(
+            builder.rescale(times(1), 0, *gain, 32).value);
     }
-    op.getInputMutable().set(times(1));
+    op.getInputMutable().set(times(1).value);
     op.getInputZpMutable().set(builder.scalar(0, 32));
   }
 
@@ -189,6 +191,30 @@ public:
         builder.shape({0, 0, pad[0], pad[1], pad[2], pad[3], 0, 0}),
         op.getInputZp()));
     op.setPad({0, 0, 0, 0});
+  }
+
+  /// After a multiplication in int32, a clamp is a pass of its own, but a
+  /// maximum joins the chain.
+  void rewrite(ClampOp op) {
+    auto narrow = dyn_cast_if_present<RescaleOp>(soleProducer(op.getInput()));
+    auto product = narrow ? narrow.getInput().getDefiningOp<MulOp>() : nullptr;
+    if (!product || costs.channelRescale <= costs.channelMultiply ||
+        scalarOf(product.getShift()) == 0 ||
+        narrow != op.getInput().getDefiningOp() ||
+        scalarOf(narrow.getOutputZp()) != 0 || gainOf(narrow) != 1)
+      return;
+    auto limit = [](Attribute value) -> double {
+      return cast<IntegerAttr>(value).getInt();
+    };
+    Codes x = Codes::unknown(product);
+    Interval all = Interval::ofBits(bitsOf(op));
+    if (limit(op.getMinVal()) > all.lo)
+      x = builder.maximum(x, limit(op.getMinVal()));
+    if (limit(op.getMaxVal()) < all.hi)
+      x = builder.minimum(x, limit(op.getMaxVal()));
+    SmallVector<Value> operands(narrow.getOperands());
+    operands[0] = x.value;
+    op.replaceAllUsesWith(builder.recreate(narrow, operands, op.getType()));
   }
 
   void rewrite(TransposeOp op) {
@@ -297,7 +323,7 @@ struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
     });
     sweep([](Builder &builder, Operation *op) {
       TypeSwitch<Operation *>(op)
-          .Case<RescaleOp, TableOp, TransposeOp, ReverseOp, Conv2DOp>(
+          .Case<RescaleOp, TableOp, TransposeOp, ReverseOp, Conv2DOp, ClampOp>(
               [&](auto each) { Forms(builder).rewrite(each); });
     });
     if (!changed)
