@@ -100,6 +100,9 @@ public:
   /// At the demand's target, if it has one.
   std::optional<Real> run() {
     Value root = stretches.endingAt(value).root;
+    isDequantized = bool(stretches.sourceOf(root));
+    if (std::optional<Real> result = byChannel(root))
+      return result;
     Real x = lowering.simple(root);
     unsigned bits = stretches.bitsOfRoot(root);
     if (bits <= 16)
@@ -117,6 +120,36 @@ public:
   }
 
 private:
+  /// Tables of its own for each channel of a root of bytes.
+  std::optional<Real> byChannel(Value root) {
+    Real x = lowering.real(root);
+    if (!isDequantized || !demand.target || !typeOf(root).hasStaticShape() ||
+        x.term().scale.isUniform() ||
+        x.term().centred().width() >= InterpolatedTable::kIntervals)
+      return std::nullopt;
+    const Term &term = x.term();
+    ArrayRef<int64_t> sizes = term.scale.shape();
+    int64_t axis = llvm::max_element(sizes) - sizes.begin();
+    if (!term.scale.variesOnlyAlong(axis))
+      return std::nullopt;
+    Shape start(sizes.size(), 0), size(term.codes.shape());
+    size[axis] = 1;
+    SmallVector<Codes> parts;
+    std::optional<Real> part;
+    for (double scale : term.scale.values()) {
+      Term channel{builder.slice(term.codes, start, size), scale,
+                   term.zeroPoint};
+      part = tabulate(
+          channel,
+          term.codes.bits() == 8 ? Interval::ofBits(8) : term.codes.range, 0);
+      if (!part)
+        return std::nullopt;
+      parts.push_back(part->codes());
+      ++start[axis];
+    }
+    return part->with(builder.concat(parts, axis));
+  }
+
   /// Rounds a wide root to `width` bits first.
   std::optional<Real> tabulateWide(const Real &x, Interval live,
                                    unsigned width) {
@@ -216,7 +249,7 @@ private:
       return 0.509;
     if (demand.target->bits > 8)
       return std::max(kInt16Steps, std::abs(y) * 0.0099);
-    return isWide && isLastTry ? 1.49 : 0.509;
+    return isWide && isLastTry && !isDequantized ? 1.49 : 0.509;
   }
 
   Lowering &lowering;
@@ -225,6 +258,7 @@ private:
   Value value;
   Demand demand;
   bool isBoolean;
+  bool isDequantized = false;
   bool isLastTry = true;
 };
 
