@@ -49,6 +49,8 @@ class Stretch:
     """Every element goes through the same function, so that one table could hold it."""
     composite: bool = False
     """One function feeds another that no table can join it with, as in a softmax."""
+    rejoins: bool = False
+    """Two elementwise paths from one tensor meet, as in hardswish: a function of it too."""
 
     @staticmethod
     def merge(stretches):
@@ -62,6 +64,7 @@ class Stretch:
             any(s.table_has_function for s in stretches),
             all(s.uniform for s in stretches),
             any(s.composite for s in stretches),
+            any(s.rejoins for s in stretches),
         )
 
     @staticmethod
@@ -73,9 +76,8 @@ class Stretch:
             composite = stretch.composite or (stretch.has_function and not stretch.uniform)
             return replace(stretch, has_function=True, table_has_function=True, composite=composite)
         variables = {value for value, s in zip(op.operands, operands, strict=True) if s.sources}
-        if len(variables) > 1 and len(stretch.sources) == 1:
-            # Two paths from one tensor meet, as in hardswish: that is a function of it too.
-            stretch = replace(stretch, table_has_function=True)
+        if len(variables) > 1 and len(stretch.sources) == 1 and stretch.elementwise:
+            stretch = replace(stretch, table_has_function=True, rejoins=True)
         if op.name in ("tosa.reshape", "tosa.transpose"):
             return replace(stretch, uniform=False)
         if op.name == "tosa.mul":
@@ -116,7 +118,7 @@ class Stretch:
                 return np.maximum(NORMALIZATION_16_BIT, FUNCTION_16_BIT_SHARE * size)
             return NORMALIZATION_8_BIT
         one_table = self.elementwise and len(self.table_of) == 1 and self.table_has_function
-        if self.has_function or one_table:
+        if self.has_function or one_table or self.rejoins:
             inputs = self.sources | self.table_of if one_table else self.sources
             if (wide_result and self.has_function) or any(_bits(value) > 8 for value in inputs):
                 return np.maximum(FUNCTION_16_BIT, FUNCTION_16_BIT_SHARE * size)
