@@ -190,7 +190,7 @@ Codes Builder::clamp(Codes a, Interval limits) {
           range};
 }
 
-Codes Builder::table(Codes index, ArrayRef<double> entries) {
+Codes Builder::table(Codes index, ArrayRef<double> entries, bool keepFraction) {
   Shape size{int64_t(entries.size())};
   Codes values =
       constant(Field(size, Field::Values(entries)), size, index.bits());
@@ -201,7 +201,7 @@ Codes Builder::table(Codes index, ArrayRef<double> entries) {
   Codes wide{
       create<TableOp>(type(index.shape(), 32), index.value, values.value),
       values.range * fraction};
-  return rescale(wide, 0, 1 / fraction, 16);
+  return keepFraction ? wide : rescale(wide, 0, 1 / fraction, 16);
 }
 
 Codes Builder::reshape(Codes a, ArrayRef<int64_t> target) {

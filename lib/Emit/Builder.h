@@ -94,8 +94,9 @@ public:
   /// Converts between signed codes and the bits of an unsigned type.
   Value flipSign(Value codes, bool fromUnsigned);
 
-  /// 256 int8 entries, or 513 int16 entries with the result rounded to int16.
-  Codes table(Codes index, ArrayRef<double> entries);
+  /// 256 int8 entries, or 513 int16 entries with the result rounded to int16
+  /// unless its fraction bits are kept.
+  Codes table(Codes index, ArrayRef<double> entries, bool keepFraction = false);
 
   Codes reshape(Codes a, ArrayRef<int64_t> shape);
   Codes transpose(Codes a, ArrayRef<int64_t> permutation);

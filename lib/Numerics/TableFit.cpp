@@ -9,6 +9,8 @@ double InterpolatedTable::operator()(int64_t x) const {
   int entry = index >> kFractionBits;
   int fraction = index - (entry << kFractionBits);
   int step = (entries[entry + 1] - entries[entry]) * fraction;
+  if (keepsFraction)
+    return unit * (entries[entry] + double(step) / (1 << kFractionBits));
   return unit * (entries[entry] +
                  ((step + (1 << (kFractionBits - 1))) >> kFractionBits));
 }
@@ -108,7 +110,8 @@ private:
     Interval domain{double(first), double(last)};
     int64_t centre = domain.fits(16) ? 0 : (first + last + 1) / 2;
     int bits = ceilLog2(std::max({centre - first, last + 1 - centre, 1L})) + 1;
-    InterpolatedTable table{centre, std::max(bits - 9, 0), problem.unit};
+    InterpolatedTable table{centre, std::max(bits - 9, 0), problem.unit,
+                            problem.keepsFraction};
     fill(table, sampleKnots(table));
     return table;
   }

@@ -25,6 +25,8 @@ struct InterpolatedTable {
   /// Neighbouring entries lie 2^spacing inputs apart.
   int spacing;
   double unit;
+  /// The 7 fraction bits of the interpolation are kept, and not rounded.
+  bool keepsFraction = false;
   std::array<int16_t, kIntervals + 1> entries{};
 
   double indexGain() const { return pow2(kFractionBits - spacing); }
@@ -44,6 +46,7 @@ struct TableProblem {
   double unit;
   /// Whether the sum of the tables is rounded to an integer.
   bool rounded;
+  bool keepsFraction = false;
 };
 
 struct TableFit {

@@ -67,8 +67,10 @@ std::optional<Real> interpolate(Builder &builder, Codes index,
     for (const InterpolatedTable &table : fit->tables) {
       Codes at = builder.rescale(index, table.centre, table.indexGain(), 16);
       sum.terms.push_back(
-          {builder.table(at, llvm::to_vector_of<double>(table.entries)),
-           table.unit * scale});
+          {builder.table(at, llvm::to_vector_of<double>(table.entries),
+                         table.keepsFraction),
+           table.unit * scale /
+               pow2(table.keepsFraction * InterpolatedTable::kFractionBits)});
     }
     sum.error = fit->error * scale;
     return sum;
@@ -195,6 +197,7 @@ private:
 
     bool isByte = demand.target && demand.target->bits == 8;
     problem.unit = !demand.target ? largest / INT16_MAX : isByte ? pow2(-8) : 1;
+    problem.keepsFraction = !isExact && needsFraction(problem.unit);
     double worstSlip = 0;
     for (auto [i, y] : llvm::enumerate(values)) {
       size_t reach = std::ceil(slip);
@@ -234,17 +237,20 @@ private:
     return Term{requantize(builder, *sum, codes).codes(), scale, zeroPoint};
   }
 
+  /// One table that is rounded to int16 is good to 2 of its units.
+  bool needsFraction(double unit) const {
+    return !demand.target && demand.tolerance > 0 &&
+           demand.tolerance * demand.leeway < unit;
+  }
+
   /// The error that the promise allows at the result `y`.
   double allowedAt(double y, double unit, bool isExact, bool isWide) const {
     if (!demand.target && isExact)
       return std::max(demand.tolerance / 2, unit * pow2(-13));
-    // Interpolation cannot do better than 2 units. A gather can, if it must.
-    if (!demand.target) {
-      double most = demand.tolerance * demand.leeway * 2;
-      bool gathers =
-          builder.target.hasGather && !isWide && most > 0 && most < 2 * unit;
-      return gathers ? 0 : std::max(demand.tolerance / 2, 2 * unit);
-    }
+    if (!demand.target)
+      return needsFraction(unit)
+                 ? std::max(demand.tolerance * demand.leeway, unit / 4)
+                 : std::max(demand.tolerance / 2, 2 * unit);
     if (isExact || isBoolean)
       return 0.509;
     if (demand.target->bits > 8)
