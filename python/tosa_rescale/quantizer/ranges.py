@@ -19,8 +19,8 @@ from .stretches import Stretches
 
 Width = Literal["int8", "int16"]
 
-# int16 can spare a bit for inputs that go further than any calibration sample did.
-_INT16_HEADROOM = 2.0
+# Room for inputs that go further than any calibration sample did. More costs MobileNetV3 accuracy.
+_INT16_HEADROOM = 1.5
 _SMALLEST_SCALE = 2.0**-100
 _GRID_POINTS = 4097
 
