@@ -64,7 +64,8 @@ def _outcome(error):
     cause = re.sub(r"-?\b\d[\d.,e+-]*", "N", cause)
     if "unpredictable" in cause:
         return "unpredictable", ""
-    refused = isinstance(error, CompileError) and "serialize" not in cause
+    # MLIR's verifier and the checker say "op ...": then the compiler built something invalid.
+    refused = isinstance(error, CompileError) and not cause.startswith(("op ", "cannot serialize"))
     return "refused" if refused else "failed", cause
 
 
