@@ -163,7 +163,11 @@ static Codes sumAt(Builder &builder, const Real &x, double unit) {
       sum = {sum.negative ? builder.subtract(next.codes, sum.codes)
                           : builder.subtract(sum.codes, next.codes)};
   }
-  return sum.codes;
+  // A term that is too small to count still has a shape.
+  Shape shape(sum.codes.shape());
+  for (const Term &term : x.terms)
+    shape = broadcastShape(shape, term.codes.shape());
+  return builder.broadcast(sum.codes, shape);
 }
 
 /// The common units worth trying, cheapest first. The last is the finest.

@@ -173,6 +173,15 @@ std::optional<Reduction> matchSoftmax(Operation *op, Constants &constants) {
   return Reduction{exp.getInput1(), over->axes};
 }
 
+std::optional<Reduction> matchLogSumExp(Operation *op) {
+  auto over = isa<LogOp>(op) ? matchReduction<ReduceSumOp>(op->getOperand(0))
+                             : std::nullopt;
+  auto exp = over ? over->input.getDefiningOp<ExpOp>() : nullptr;
+  auto shifted =
+      exp ? matchLessMaximum(exp.getInput1().getDefiningOp()) : std::nullopt;
+  return shifted && shifted->axes == over->axes ? shifted : std::nullopt;
+}
+
 /// x - mean(x)
 static std::optional<Reduction> matchCentred(Value value,
                                              Constants &constants) {

@@ -49,6 +49,8 @@ struct Linear {
 /// Each takes the last op of the group.
 std::optional<Quotient> matchQuotient(Operation *op, Constants &constants);
 std::optional<Reduction> matchSoftmax(Operation *op, Constants &constants);
+/// log(sum(exp(x - max(x))))
+std::optional<Reduction> matchLogSumExp(Operation *op);
 std::optional<Normalization> matchNormalization(Operation *op,
                                                 Constants &constants);
 std::optional<Linear> matchLinear(Operation *op, Constants &constants);

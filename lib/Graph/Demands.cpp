@@ -169,6 +169,8 @@ void Demands::propagateComposite(Operation *op, const Demand &demand) {
               ranges.of(select->getOperand(3 - side)).lo - kSoftmaxReach;
     return need(op, softmax->input, logits);
   }
+  if (auto over = matchLogSumExp(op))
+    return need(op, over->input, demand.within(tolerance / 4));
   if (auto norm = matchNormalization(op, constants))
     return need(op, norm->over.input, Demand());
   if (auto quotient = matchQuotient(op, constants)) {

@@ -74,7 +74,7 @@ std::optional<Stretch> Stretches::extend(Operation *op) {
   if (movesData(op))
     return stretch;
   // A table over a few of a wide root's bits misses the steep part of 1 / x.
-  if (bits == 32 && matchQuotient(op, constants))
+  if (bits == 32 && (matchQuotient(op, constants) || matchLogSumExp(op)))
     return std::nullopt;
   if (!isFloat(result) && bitsOf(result) != 1)
     return std::nullopt;

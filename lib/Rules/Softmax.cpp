@@ -98,6 +98,64 @@ Exponential byShift(Builder &builder) {
   return {pow2(-30), pow2(-15), emit};
 }
 
+Real tamedLogits(Lowering &lowering, const Reduction &over) {
+  Builder &builder = lowering.builder;
+  double tolerance = lowering.demand(over.input).tolerance;
+  Real logits = collapse(
+      builder, tameMasks(builder, lowering.real(over.input), over, tolerance),
+      {{}, tolerance});
+  return logits.with(builder.broadcast(logits.codes(), shapeOf(over.input)));
+}
+
+Real lessMaximum(Builder &builder, const Real &logits, const Reduction &over) {
+  return Real(logits.term()) -
+         logits.with(maximumOver(builder, logits.codes(), over.axes));
+}
+
+/// The sum of exponentials, with no zero point and codes that show it to be at
+/// least about 1.
+Real total(Builder &builder, const Real &e, const Reduction &over) {
+  Demand precise{{}, pow2(-20)};
+  Real sum =
+      collapse(builder, sumOver(builder, e, over.axes, precise), precise);
+  return sum.with(
+      builder.clamp(sum.codes(), {std::floor(0.999 / sum.scale()), kInfinity}));
+}
+
+/// log(m * 2^-n) = log(m) - n * log(2), with a table for m in [1/2, 1).
+struct LogSumExp : Rule<tosa::LogOp> {
+  using Rule::Rule;
+  LogicalResult lower(tosa::LogOp op) const override {
+    std::optional<Reduction> over = matchLogSumExp(op);
+    if (!over)
+      return failure();
+    Real logits = tamedLogits(lowering, *over);
+    Exponential method = byShift(builder);
+    Real sum =
+        total(builder, method.emit(lessMaximum(builder, logits, *over)), *over);
+    Codes codes = builder.reshape(sum.codes(), shapeOf(op));
+    Codes up = builder.subtract(builder.leadingZeros(codes), 1);
+    Codes m = builder.maximum(builder.shiftLeft(codes, up), pow2(30));
+
+    // The entries are centred on log(2^-1/2).
+    constexpr double kStep = M_LN2 / 2 / INT16_MAX;
+    SmallVector<double> entries;
+    for (int i = 0; i <= kIntervals; ++i)
+      entries.push_back(std::nearbyint(
+          std::log((1 + 1.0 * i / kIntervals) * M_SQRT1_2) / kStep));
+    Codes index = builder.rescale(m, 1.5 * pow2(30), pow2(-14), 16);
+    Real result = Real(Term{builder.table(index, entries), kStep}) +
+                  Term{up, -M_LN2} +
+                  Real::constant(30.5 * M_LN2 + std::log(sum.scale()));
+    result.error = 2 * kStep + method.relative +
+                   over->count() * method.absolute + sum.error +
+                   2 * logits.error;
+    result.approximate = kRelative;
+    // A whole row reads it next, and should meet one tensor.
+    return lowering.bind(op, collapse(builder, result, lowering.demand(op)));
+  }
+};
+
 struct Softmax : Rule<tosa::MulOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::MulOp op) const override {
@@ -109,17 +167,7 @@ struct Softmax : Rule<tosa::MulOp> {
     double largest = std::min(1.0, demand.window.magnitude());
     double count = over->count();
 
-    double tolerance = lowering.demand(over->input).tolerance;
-    Real logits = collapse(
-        builder,
-        tameMasks(builder, lowering.real(over->input), *over, tolerance),
-        {{}, tolerance});
-    logits =
-        logits.with(builder.broadcast(logits.codes(), shapeOf(over->input)));
-    Real difference =
-        Real(logits.term()) -
-        logits.with(maximumOver(builder, logits.codes(), over->axes));
-
+    Real logits = tamedLogits(lowering, *over);
     auto relativeErrorOf = [&](const Exponential &e) {
       return e.relative + std::expm1(logits.error);
     };
@@ -132,16 +180,13 @@ struct Softmax : Rule<tosa::MulOp> {
     bool narrow = errorOf(method) + pow2(-16) <= budget;
     if (!narrow)
       method = byShift(builder);
-    Real e = method.emit(difference);
+    Real e = method.emit(lessMaximum(builder, logits, *over));
 
-    Demand precise{{}, pow2(-20)};
-    Real sum =
-        collapse(builder, sumOver(builder, e, over->axes, precise), precise);
-    double least = 0.999 / sum.scale();
-    Codes divisor = builder.clamp(sum.codes(), {std::floor(least), kInfinity});
-    Real inverse =
-        toFixedPoint(builder, invert(builder, divisor, 1), 1, least) *
-        (1 / sum.scale());
+    Real sum = total(builder, e, *over);
+    Codes divisor = sum.codes();
+    Real inverse = toFixedPoint(builder, invert(builder, divisor, 1), 1,
+                                divisor.range.lo) *
+                   (1 / sum.scale());
     if (narrow)
       inverse = toInt16(builder, inverse, {0, 1.001});
 
@@ -162,7 +207,7 @@ struct Softmax : Rule<tosa::MulOp> {
 } // namespace
 
 void populateSoftmaxRules(RewritePatternSet &patterns, Lowering &lowering) {
-  patterns.add<Softmax>(patterns.getContext(), lowering, Whole);
+  patterns.add<Softmax, LogSumExp>(patterns.getContext(), lowering, Whole);
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -46,6 +46,18 @@ Codes lookUpByte(Builder &builder, Codes index, ArrayRef<double> entries) {
   return builder.clamp(index, limits);
 }
 
+/// Centres the values, and returns the whole number that it took from each.
+double spreadOverInt16(TableProblem &problem) {
+  auto [lo, hi] =
+      std::minmax_element(problem.values.begin(), problem.values.end());
+  double middle = std::nearbyint((*lo + *hi) / 2);
+  problem.unit = std::clamp((*hi - *lo + 8) / 2 / INT16_MAX, 1.0 / 16, 1.0);
+  problem.keepsFraction = true;
+  for (double &value : problem.values)
+    value -= middle;
+  return middle;
+}
+
 /// The sum of the problem's values, in units of `scale`.
 std::optional<Real> interpolate(Builder &builder, Codes index,
                                 const TableProblem &problem, double scale) {
@@ -220,6 +232,11 @@ private:
         worstSlip > demand.tolerance * demand.leeway)
       return std::nullopt;
     problem.values = std::move(values);
+    // Where passes are not the cost, the entries use all their bits, and the
+    // result is rounded only once.
+    bool refines =
+        !builder.target.isNpu && demand.target && !isByte && !isExact;
+    double middle = refines ? spreadOverInt16(problem) : 0;
 
     std::optional<Real> sum =
         interpolate(builder, root.codes(), problem, scale);
@@ -234,6 +251,7 @@ private:
     Quantization codes = *demand.target;
     codes.zeroPoint = 0;
     sum->error = 0;
+    sum->offset = middle * scale;
     return Term{requantize(builder, *sum, codes).codes(), scale, zeroPoint};
   }
 

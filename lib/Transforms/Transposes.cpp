@@ -123,6 +123,8 @@ private:
   /// A softmax or a normalization is only recognized in one layout.
   void pinComposite(Operation *last) {
     std::optional<Reduction> over = matchSoftmax(last, constants);
+    if (!over)
+      over = matchLogSumExp(last);
     if (auto norm = matchNormalization(last, constants))
       over = norm->over;
     SmallVector<Value> pending;

@@ -96,3 +96,10 @@ def test_attention(storage):
     scores = (query.op("matmul", key.transpose(0, 2, 1)) * 8**-0.5).q(storage)
     g.output(softmax(scores, 2).q(storage).op("matmul", value).transpose(1, 0, 2), storage)
     check(g)
+
+
+def test_a_product_that_is_negligible_beside_its_bias():
+    g = Graph()
+    x, weight = g.input(i8(3e-14, -40), (40, 1)), g.weight(i8(1e-7), (5, 1))
+    g.output(linear(x, weight, g.const([1279.3, -453.4, -889.1, 0.2, 7.7])), i16(0.083, -5897))
+    check(g)

@@ -107,9 +107,12 @@ def test_softmax_with_an_additive_bias():
 
 
 @pytest.mark.parametrize("quant", [i8(0.08, 11), i16(0.0005)], ids=str)
-def test_log_softmax(quant):
+@pytest.mark.parametrize("length", [12, 1000])
+def test_log_softmax(quant, length):
     g = Graph()
-    g.output(log_softmax(telling_rows(g, quant, 12), 1), "i8")
+    value = log_softmax(telling_rows(g, quant, length), 1)
+    g.output(value, "i8")
+    g.output(value, "i16")
     check(g)
 
 

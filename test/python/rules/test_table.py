@@ -142,3 +142,11 @@ def test_functions_in_a_stretch_with_two_inputs(stretch, storage, unit):
     x, y = (g.input(storage(scale * unit, 5), (4096,)) for scale in (0.0211, 0.0337))
     g.output(stretch(x, y), storage(1).storage)
     check(g)
+
+
+@pytest.mark.parametrize("name", ["log", "cos"])
+def test_a_steep_function_of_bytes_with_a_scale_per_channel(name):
+    g = Graph()
+    x = g.input(i8([1e-4, 0.05, 40.0], [-128, -128, -128], axis=0), [range(-128, 128)] * 3)
+    g.output(x.op(name), i8(0.05, 3))
+    check(g)
