@@ -43,8 +43,7 @@ struct Target {
   /// reduce_max and reduce_min of int32, and argmax of any tensor.
   bool hasWideExtrema = true;
   bool hasUnsigned16 = true;
-  /// resize by any factor, transpose_conv2d of int16 and by any stride, and
-  /// padded average pools of any size.
+  /// Every form of resize, reverse, convolution and average pool.
   bool hasAllWindows = true;
   /// Weights are staged in SRAM, of which a tall kernel takes more.
   bool stagesWeights = false;

@@ -26,8 +26,6 @@ public:
           return !isBoolean(operand) || flags.contains(operand);
         }))
       return;
-    builder.ops.setInsertionPoint(op);
-    builder.location = op->getLoc();
     Value result = op->getResult(0);
     if (!isBoolean(result)) {
       if (std::optional<Codes> codes = consume(op))
@@ -107,6 +105,58 @@ private:
   DenseMap<Value, Codes> flags;
 };
 
+/// Vela reverses only the height and the width of an image on Ethos-U55.
+bool respell(Builder &builder, ReverseOp op) {
+  ArrayRef<int64_t> shape = shapeOf(op);
+  int64_t axis = axisOf(op);
+  if (shape.size() == 4)
+    return false;
+  Codes x = builder.reshape(Codes::unknown(op.getInput1()),
+                            {1, countOf(shape.take_front(axis)), shape[axis],
+                             countOf(shape.drop_front(axis + 1))});
+  x.value = builder.create<ReverseOp>(x.value.getType(), x.value, 2u);
+  op.replaceAllUsesWith(builder.reshape(x, shape).value);
+  return true;
+}
+
+/// It unrolls a stride above 3 only if the convolution pads nothing.
+bool respell(Builder &builder, Conv2DOp op) {
+  ArrayRef<int64_t> pad = op.getPad();
+  if (*llvm::max_element(op.getStride()) <= 3 || *llvm::max_element(pad) == 0)
+    return false;
+  Shape padded(shapeOf(op.getInput()));
+  padded[1] += pad[0] + pad[1];
+  padded[2] += pad[2] + pad[3];
+  op.getInputMutable().set(builder.create<PadOp>(
+      typeOf(op.getInput()).clone(padded), op.getInput(),
+      builder.shape({0, 0, pad[0], pad[1], pad[2], pad[3], 0, 0}),
+      op.getInputZp()));
+  op.setPad({0, 0, 0, 0});
+  return true;
+}
+
+/// Returns whether it rewrote anything.
+bool rewriteMissingOps(func::FuncOp function, const Target &target) {
+  OpBuilder ops(function);
+  Builder builder(ops, target);
+  BooleanArithmetic booleans(builder);
+  bool changed = false;
+  function.getBody().walk([&](Operation *op) {
+    ops.setInsertionPoint(op);
+    builder.location = op->getLoc();
+    if (!target.hasBooleans)
+      booleans.rewrite(op);
+    if (!target.hasAllWindows)
+      TypeSwitch<Operation *>(op).Case<ReverseOp, Conv2DOp>([&](auto each) {
+        changed |= bitsOf(each) > 1 && respell(builder, each);
+      });
+  });
+  changed |= booleans.rewroteAny();
+  if (changed)
+    eraseDeadOps(function);
+  return changed;
+}
+
 /// A nearest enlargement by 2, 4 or 8, as the rules spell it.
 bool isPlainResize(ResizeOp op) {
   Shape scale = *constantShape(op.getScale());
@@ -185,16 +235,7 @@ struct LegalizeForTargetPass
     // Saying that nothing changed saves a run of the verifier.
     bool changed = false;
     for (auto function : getOperation().getOps<func::FuncOp>()) {
-      OpBuilder ops(function);
-      Builder builder(ops, *found);
-      if (!found->hasBooleans) {
-        BooleanArithmetic booleans(builder);
-        function.getBody().walk([&](Operation *op) { booleans.rewrite(op); });
-        if (booleans.rewroteAny()) {
-          eraseDeadOps(function);
-          changed = true;
-        }
-      }
+      changed |= rewriteMissingOps(function, *found);
       function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
         StringRef feature = missingFeature(op, *found);
         if (feature.empty())

@@ -108,9 +108,8 @@ void bypassReshape(Builder &builder, Operation *op) {
   for (Operation *reader : llvm::to_vector(op->getUsers())) {
     bool widens = isa<RescaleOp>(reader) && bitsOf(reader->getResult(0)) == 32;
     if (reader->getOperand(0) == reshape.getResult() &&
-        !(widens && source.hasOneUse())) {
+        !(widens && source.hasOneUse()))
       runOn(builder, reader, source);
-    }
   }
 }
 
@@ -164,35 +163,6 @@ public:
       op.getInput1Mutable().set(throughMaximum(op.getInput1()));
   }
 
-  /// Vela reverses only the height and the width of an image.
-  void rewrite(ReverseOp op) {
-    ArrayRef<int64_t> shape = shapeOf(op);
-    int64_t axis = axisOf(op);
-    if (builder.target.hasAllWindows || shape.size() == 4)
-      return;
-    Codes x = builder.reshape(Codes::unknown(op.getInput1()),
-                              {1, countOf(shape.take_front(axis)), shape[axis],
-                               countOf(shape.drop_front(axis + 1))});
-    x.value = builder.create<ReverseOp>(x.value.getType(), x.value, 2u);
-    op.replaceAllUsesWith(builder.reshape(x, shape).value);
-  }
-
-  /// Vela unrolls a stride above 3 only if the convolution pads nothing.
-  void rewrite(Conv2DOp op) {
-    ArrayRef<int64_t> pad = op.getPad();
-    if (builder.target.hasAllWindows ||
-        *llvm::max_element(op.getStride()) <= 3 || *llvm::max_element(pad) == 0)
-      return;
-    Shape padded(shapeOf(op.getInput()));
-    padded[1] += pad[0] + pad[1];
-    padded[2] += pad[2] + pad[3];
-    op.getInputMutable().set(builder.create<PadOp>(
-        typeOf(op.getInput()).clone(padded), op.getInput(),
-        builder.shape({0, 0, pad[0], pad[1], pad[2], pad[3], 0, 0}),
-        op.getInputZp()));
-    op.setPad({0, 0, 0, 0});
-  }
-
   /// After a multiplication in int32, a clamp is a pass of its own, but a
   /// maximum joins the chain.
   void rewrite(ClampOp op) {
@@ -226,9 +196,7 @@ public:
       return op.replaceAllUsesWith(builder.transpose(x, {0, 1, 3, 2}).value);
     }
     // Two runs of axes that swap places are one transpose of a matrix.
-
     if (costs.transpose <= costs.mergedTranspose || !x.value.hasOneUse() ||
-
         !llvm::is_contained({Shape{0, 2, 3, 1}, Shape{0, 3, 1, 2}},
                             permutation))
       return;
@@ -323,7 +291,7 @@ struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
     });
     sweep([](Builder &builder, Operation *op) {
       TypeSwitch<Operation *>(op)
-          .Case<RescaleOp, TableOp, TransposeOp, ReverseOp, Conv2DOp, ClampOp>(
+          .Case<RescaleOp, TableOp, TransposeOp, ClampOp>(
               [&](auto each) { Forms(builder).rewrite(each); });
     });
     if (!changed)
