@@ -38,8 +38,8 @@ Real toInt16(Builder &builder, const Real &x, Interval window);
 bool hasQuantization(const Real &x, const Quantization &quantization);
 
 /// The values with one scale, zero point and type, as picking among them needs.
-SmallVector<Real> unify(Builder &builder, ArrayRef<Real> values, int64_t rank,
-                        const Demand &demand);
+SmallVector<Real> unify(Builder &builder, SmallVector<Real> values,
+                        int64_t rank, const Demand &demand);
 
 /// The product of two values of one term and no offset.
 Real multiply(Builder &builder, const Real &x, const Real &y,

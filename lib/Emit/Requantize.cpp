@@ -148,8 +148,13 @@ static Quantization commonQuantization(ArrayRef<Real> values,
   return {unit, 0, Interval::symmetric(std::ceil(reach / unit) + 1), 32};
 }
 
-SmallVector<Real> unify(Builder &builder, ArrayRef<Real> values, int64_t rank,
-                        const Demand &demand) {
+SmallVector<Real> unify(Builder &builder, SmallVector<Real> values,
+                        int64_t rank, const Demand &demand) {
+  // A wide value can keep its scale if its offset is a whole number of steps.
+  for (Real &x : values)
+    if (x.terms.size() == 1 && !x.term().isNarrow())
+      if (Real tidied = tidy(x, demand.within(0)); tidied.isSimple())
+        x = tidied;
   Quantization common = commonQuantization(values, demand);
   return llvm::map_to_vector(values, [&](const Real &x) {
     Real result = place(builder, x, rank, common);

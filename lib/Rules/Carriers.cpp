@@ -67,8 +67,10 @@ struct Group {
   Carrier *carrier = nullptr;
 
   Quantization quantization() const {
-    double step = std::max(reach.magnitude(), 1e-30) / pow2(29);
-    return {step, 0, Interval::symmetric(pow2(29) + 2), 32};
+    // With a power of two, adding a round constant on each trip is exact.
+    double step = pow2(ceilLog2(std::max(reach.magnitude(), 1e-30)) - 29);
+    return {step, 0,
+            Interval::symmetric(std::ceil(reach.magnitude() / step) + 2), 32};
   }
 };
 } // namespace

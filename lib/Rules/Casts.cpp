@@ -71,7 +71,8 @@ struct Quantize : Rule<QuantizeOp> {
                           : lowering.quantized(input, quantization);
 
     if (Carrier *carrier = lowering.carriers.find(op)) {
-      if (!hasQuantization(lowering.real(input), quantization))
+      Real sent = tidy(lowering.real(input), {});
+      if (!sent.isSimple() || Field(sent.scale()) != quantization.scale)
         real.error += quantization.scale.scalar() / 2;
       if (!carrier->send(real))
         return lowering.refuse(

@@ -125,7 +125,9 @@ static bool splitOne(func::FuncOp function) {
             reach,
             facts.ranges.of(value).clampedTo(demand->window).magnitude());
         // A reader may need more, and a comparison the values as they are.
-        if (reach >= demand->tolerance * pow2(26))
+        // What is computed in a loop stays in one piece, to gather no error.
+        bool mixesIn = demand->tolerance == 0 && finder.of(value).computed;
+        if (!mixesIn && reach >= demand->tolerance * pow2(26))
           reach = kInfinity;
       }
       for (OpOperand *sender : join->senders) {

@@ -281,3 +281,12 @@ def test_a_loop_that_never_ends_raises(form):
     with pytest.raises(RunError, match="did not finish"):
         compiled.run_codes(*g.inputs, timeout=0.3)
     assert compiled.run_codes(np.int8([100])) == 100
+
+
+@pytest.mark.parametrize("form", LOOPS)
+def test_a_clamped_accumulator_needs_no_quantize(form):
+    def build(g, loop):
+        (last,) = loop([g.input(i8(0.1, -5), (256,))], lambda x: [(x + 0.75).clamp(-8, 6.5)])
+        g.output(last, i16(0.001))
+
+    check_trips(form, build)
