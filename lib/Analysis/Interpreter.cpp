@@ -222,7 +222,8 @@ void Interpreter::runOp(Operation *op) {
   if (observer && !results.empty())
     observer(op, results);
   // Release the channels of values that nothing else will read.
-  if (!op->hasTrait<OpTrait::IsTerminator>())
+  bool isTerminator = !op->getNextNode();
+  if (!isTerminator)
     for (Value operand : op->getOperands())
       if (auto found = values.find(operand);
           found != values.end() && operand.hasOneUse())

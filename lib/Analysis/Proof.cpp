@@ -124,7 +124,7 @@ void annotateRanges(Operation *root) {
     }
     const TensorRange &result = results.front();
     if (integerWidth(op->getResult(0).getType()) == 0 ||
-        op->hasTrait<OpTrait::ConstantLike>())
+        isa<tosa::ConstOp, tosa::ConstShapeOp>(op))
       return;
     op->setAttr("range", toAttr(result.hull()));
     if (result.isUniform())

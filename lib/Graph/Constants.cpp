@@ -42,8 +42,12 @@ static StoredElements own(std::vector<char> bytes, Type element,
 }
 
 std::optional<StoredElements> StoredElements::of(Value value) {
-  ElementsAttr attribute;
-  if (!matchPattern(value, m_Constant(&attribute)) || attribute.empty())
+  Operation *op = value.getDefiningOp();
+  if (!isConstantOp(op))
+    return std::nullopt;
+  auto attribute = op->getAttrOfType<ElementsAttr>(
+      isa<arith::ConstantOp>(op) ? "value" : "values");
+  if (!attribute || attribute.empty())
     return std::nullopt;
   Type element = attribute.getElementType();
   ArrayRef<int64_t> shape = attribute.getShapedType().getShape();

@@ -24,6 +24,16 @@ inline unsigned bitsOf(Value value) {
 }
 inline bool isFloat(Value value) { return isa<FloatType>(elementOf(value)); }
 
+// These two name ops and not traits. A trait's TypeID depends on the compiler,
+// so a plugin from GCC sees none in a host from Clang.
+inline bool isConstantOp(Operation *op) {
+  return isa_and_present<tosa::ConstOp, tosa::ConstShapeOp, arith::ConstantOp>(
+      op);
+}
+inline bool isTerminator(Operation *op) {
+  return isa<func::ReturnOp, tosa::YieldOp, scf::YieldOp, scf::ConditionOp>(op);
+}
+
 /// The values of a `tosa.const_shape`; empty for any other shape.
 inline std::optional<Shape> constantShape(Value shape) {
   SmallVector<int64_t> values;

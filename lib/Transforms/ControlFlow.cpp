@@ -192,7 +192,7 @@ void isolate(Operation *op) {
   SetVector<Value> captured;
   getUsedValuesDefinedAbove(op->getRegions(), captured);
   captured.remove_if(
-      [](Value value) { return matchPattern(value, m_Constant()); });
+      [](Value value) { return isConstantOp(value.getDefiningOp()); });
   op->insertOperands(op->getNumOperands(), captured.getArrayRef());
   for (Region &region : op->getRegions()) {
     IRMapping inside;
@@ -235,7 +235,7 @@ LogicalResult lower(func::FuncOp function) {
   Target anyTarget;
   WalkResult walk = function.walk([&](Operation *op) {
     if (isa<tosa::TosaDialect>(op->getDialect()) || isa<func::FuncOp>(op) ||
-        op->hasTrait<OpTrait::IsTerminator>())
+        isTerminator(op))
       return WalkResult::advance();
     // A builder for each op, because blocks come and go.
     Builder builder(ops, anyTarget);

@@ -211,7 +211,7 @@ bool prepareForSerializer(func::FuncOp function) {
   function.walk([&](Operation *op) {
     if (isa<IfOp, WhileOp>(op) && !isa<NameLoc>(op->getLoc()))
       op->setLoc(NameLoc::get(ops.getStringAttr("region"), op->getLoc()));
-    if (!op->hasTrait<OpTrait::IsTerminator>())
+    if (!isTerminator(op))
       return;
     ops.setInsertionPoint(op);
     for (OpOperand &output : op->getOpOperands())

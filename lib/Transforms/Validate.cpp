@@ -39,7 +39,7 @@ OwningOpRef<ModuleOp> sampleOps(ModuleOp module) {
     SmallVector<Value> operands;
     for (Value operand : op->getOperands())
       operands.push_back(
-          matchPattern(operand, m_Constant())
+          isConstantOp(operand.getDefiningOp())
               ? Value(builder.clone(*operand.getDefiningOp())->getResult(0))
               : body->addArgument(operand.getType(), location));
     builder.clone(*op)->setOperands(operands);

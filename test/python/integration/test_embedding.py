@@ -21,9 +21,10 @@ def prefix(tmp_path_factory):
     return prefix
 
 
-@pytest.mark.parametrize("step", ["insert-rescales", "lower-to-integer-tosa{target=ethos-u55}"])
-def test_a_stock_mlir_opt_loads_the_plugin(prefix, step):
-    arguments = [f"--pass-pipeline=builtin.module({step})", HERE / "add.mlir"]
+@pytest.mark.parametrize("source", ["Rules/convolution.mlir", "Transforms/control-flow.mlir"])
+@pytest.mark.parametrize("step", ["insert-rescales", "lower-to-integer-tosa{target=ethos-u85}"])
+def test_a_stock_mlir_opt_loads_the_plugin(prefix, step, source):
+    arguments = [f"--pass-pipeline=builtin.module({step})", HERE.parents[1] / source]
     plugin = f"--load-pass-plugin={prefix}/lib/TosaRescalePlugin.so"
     lowered = output_of(LLVM / "bin/mlir-opt", plugin, *arguments)
     assert "tosa.rescale" in lowered

@@ -71,10 +71,10 @@ def _run(compiled, inputs):
 
 
 def _is_fair_refusal(function, message):
-    """Ethos-U55 has no booleans, control flow or gather, and only some forms of upsampling."""
+    """Ethos-U55 has no booleans, control flow or gather, and only some windowed ops."""
     return re.search(r"'(tosa|scf)\.\w+'.* ethos-u55", message) and any(
         op.regions
-        or op.name in ("tosa.gather", "tosa.resize", "tosa.transpose_conv2d")
+        or op.name in ("tosa.gather", "tosa.resize", "tosa.transpose_conv2d", "tosa.conv3d")
         or any(value.element == "i1" for value in (*op.operands, *op.results))
         for op in function.walk()
     )
