@@ -157,7 +157,9 @@ private:
     int shift =
         std::max(ceilLog2(d.range.magnitude() * mantissa.range.hi) - 30, 0);
     double error = unit * (d.range.magnitude() + pow2(shift + 1));
-    if (error <= tolerance / 2) {
+    int lead = std::clamp(29 + kBits + std::ilogb(unit), 0, 28);
+    double unitIfShifted = unit * pow2(30 - lead);
+    if (error <= std::max(tolerance / 2, 2 * unitIfShifted)) {
       Codes factor = builder.shiftRight(mantissa, down);
       y = Term{builder.multiply(d, factor, shift), unit * pow2(shift)};
       if (r)
@@ -169,9 +171,9 @@ private:
 
     // One factor for all rows would be too coarse: shift each row's d up first.
     // As |d| <= sqrt(2 V), it stays below 2^30.
-    int lead = std::clamp(29 + kBits + std::ilogb(unit), 0, 28);
+
     Codes up = builder.clamp(builder.subtractFrom(lead, down), {0, 31});
-    unit *= pow2(30 - lead);
+    unit = unitIfShifted;
     y = Term{builder.multiply(builder.shiftLeft(d, up), mantissa, 30), unit};
     if (r) {
       Codes scaled =
