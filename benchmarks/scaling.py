@@ -26,11 +26,13 @@ def synthetic_graph(ops: int) -> str:
         return f"tensor<1x8x8x16x!quant.uniform<i8:f32, {scale:.6f}:{zero_point}>>"
 
     first = last = quantized()
-    lines = [f"%v0 = quant.dcast %q0 : {first} to {_FLOAT}"]
+    lines = [f"%v{name} = quant.dcast %q{name} : {first} to {_FLOAT}" for name in ("0", "side")]
     steps = ops // 3
     for step in range(1, steps + 1):
         op = draw.choice(["add", "sub", "maximum", "abs", "tanh"])
-        operands = [step - 1] if op in ("abs", "tanh") else [step - 1, max(step - 3, 0)]
+        # With no second input, the whole graph would become one table.
+        other = draw.choice([str(max(step - 3, 0)), "side"])
+        operands = [str(step - 1)] if op in ("abs", "tanh") else [str(step - 1), other]
         names, types = ", ".join(f"%v{x}" for x in operands), ", ".join(_FLOAT for _ in operands)
         last = quantized()
         lines += [
@@ -38,7 +40,7 @@ def synthetic_graph(ops: int) -> str:
             f"%q{step} = quant.qcast %f{step} : {_FLOAT} to {last}",
             f"%v{step} = quant.dcast %q{step} : {last} to {_FLOAT}",
         ]
-    header = f"func.func @main(%q0: {first}) -> {last} {{"
+    header = f"func.func @main(%q0: {first}, %qside: {first}) -> {last} {{"
     return "\n".join([header, *lines, f"return %q{steps} : {last}", "}\n"])
 
 
