@@ -30,12 +30,12 @@ static llvm::Error checkText(StringRef file, StringRef text) {
         i += text[i] == '\\';
     } else if (c == '\n') {
       ++line;
-    } else if (StringRef("([{<").contains(c)) {
+    } else if (c == '(' || c == '[' || c == '{' || c == '<') {
       if (++depth > kMaxBracketDepth)
         return refuse(file, line,
                       "brackets nest deeper than the limit of " +
                           Twine(kMaxBracketDepth));
-    } else if (StringRef(")]}>").contains(c) && depth > 0 &&
+    } else if ((c == ')' || c == ']' || c == '}' || c == '>') && depth > 0 &&
                text[i - 1] != '-') {
       --depth;
     }
