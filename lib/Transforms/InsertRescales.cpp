@@ -100,8 +100,8 @@ LogicalResult lower(func::FuncOp function, const Target &target,
   if (failed(checkLimits(function)) || failed(verifyQuantizedTypes(function)))
     return failure();
   DenseSet<Operation *> untouched;
-  DenseSet<Value> flow = findQuantizedFlow(function);
   if (!requireInteger) {
+    DenseSet<Value> flow = findQuantizedFlow(function);
     if (flow.empty())
       return success();
     function.walk([&](Operation *op) {
@@ -111,14 +111,27 @@ LogicalResult lower(func::FuncOp function, const Target &target,
     });
   }
 
-  eraseDeadOps(function, untouched);
-  splitJoins(function);
-  Carriers carriers;
-  if (failed(carriers.insert(function)))
-    return failure();
-  for (auto step : {simplify, cancelTransposes, simplify}) {
+  // Each step walks the whole graph, so those with nothing to do are left out.
+  bool hasRegions = false, hasTransposes = false;
+  function.getBody().walk([&](Operation *op) {
+    hasRegions |= op->getNumRegions() > 0;
+    hasTransposes |= isa<tosa::TransposeOp>(op);
+  });
+  auto run = [&](void (*step)(func::FuncOp)) {
     step(function);
     eraseDeadOps(function, untouched);
+  };
+  Carriers carriers;
+  if (hasRegions) {
+    eraseDeadOps(function, untouched);
+    splitJoins(function);
+    if (failed(carriers.insert(function)))
+      return failure();
+  }
+  run(simplify);
+  if (hasTransposes) {
+    run(cancelTransposes);
+    run(simplify);
   }
 
   std::optional<Facts> facts(std::in_place, function, target.isNpu);
