@@ -52,11 +52,7 @@ Quantization clampedQuantization(Quantization quantization, Interval limits) {
 Demands::Demands(Operation *root, ArrayRef<Join> joins, Constants &constants,
                  Ranges &ranges, Stretches &stretches)
     : constants(constants), ranges(ranges), stretches(stretches) {
-  DenseMap<OpOperand *, const Join *> joinOfSender;
-  for (const Join &join : joins)
-    for (OpOperand *sender : join.senders)
-      if (isFloat(sender->get()))
-        joinOfSender[sender] = &join;
+  auto joinOfSender = indexSenders(joins);
 
   DenseMap<const Join *, int> changes;
   bool again = false;
@@ -79,7 +75,8 @@ Demands::Demands(Operation *root, ArrayRef<Join> joins, Constants &constants,
     readers.clear();
     root->walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
       for (OpOperand &operand : op->getOpOperands())
-        if (const Join *join = joinOfSender.lookup(&operand))
+        if (const Join *join = joinOfSender.lookup(&operand);
+            join && isFloat(operand.get()))
           if (const Demand *demand = receive(*join))
             merge(operand.get(), *demand);
       if (std::optional<Demand> demand = demandOn(op))

@@ -44,4 +44,12 @@ std::vector<Join> findJoins(Operation *root) {
   return joins;
 }
 
+DenseMap<OpOperand *, const Join *> indexSenders(ArrayRef<Join> joins) {
+  DenseMap<OpOperand *, const Join *> index;
+  for (const Join &join : joins)
+    for (OpOperand *sender : join.senders)
+      index[sender] = &join;
+  return index;
+}
+
 } // namespace mlir::tosa_rescale::qdq

@@ -21,6 +21,9 @@ struct Join {
 /// `scf.for` under `root`, outer ones first.
 std::vector<Join> findJoins(Operation *root);
 
+/// The join that each sender sends to.
+DenseMap<OpOperand *, const Join *> indexSenders(ArrayRef<Join> joins);
+
 /// An analysis gives up on a join's bound once it has moved this many times.
 constexpr int kChangesBeforeWidening = 8;
 

@@ -25,13 +25,10 @@ static Interval rangeOfType(Value quantized) {
 
 Ranges::Ranges(Operation *root, ArrayRef<Join> joins, Constants &constants)
     : constants(constants) {
-  DenseMap<OpOperand *, const Join *> joinOfSender;
+  auto joinOfSender = indexSenders(joins);
   DenseSet<Value> receivers;
-  for (const Join &join : joins) {
-    for (OpOperand *sender : join.senders)
-      joinOfSender[sender] = &join;
+  for (const Join &join : joins)
     receivers.insert_range(join.receivers);
-  }
   root->walk([&](Block *block) {
     for (Value argument : block->getArguments())
       if (!receivers.contains(argument))

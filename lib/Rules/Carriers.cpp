@@ -37,10 +37,7 @@ static SmallVector<Operation *> carry(const Join &join,
 
 /// The values that depend on a float argument with no quantize between.
 static DenseSet<Value> findUnquantized(Operation *root, ArrayRef<Join> joins) {
-  DenseMap<OpOperand *, const Join *> joinOfSender;
-  for (const Join &join : joins)
-    for (OpOperand *sender : join.senders)
-      joinOfSender[sender] = &join;
+  auto joinOfSender = indexSenders(joins);
   SetVector<Value> reached;
   auto reach = [&](ValueRange values) {
     reached.insert_range(llvm::make_filter_range(values, isFloat));
@@ -79,7 +76,7 @@ LogicalResult Carriers::insert(Operation *root) {
   bool anyQuantized =
       root->walk([](DequantizeOp) { return WalkResult::interrupt(); })
           .wasInterrupted();
-  if (!anyQuantized || findJoins(root).empty())
+  if (!anyQuantized)
     return success();
   Facts facts(root);
   OriginFinder finder(facts);

@@ -35,7 +35,9 @@ LogicalResult requireStaticShapes(func::FuncOp function) {
 }
 
 /// The type of the quantizes that are the only readers of `argument`.
-Type portType(BlockArgument argument, ArrayRef<Join> joins, bool partial) {
+Type portType(BlockArgument argument,
+              const DenseMap<OpOperand *, const Join *> &joinOfSender,
+              bool partial) {
   if (argument.use_empty())
     return Quantization::symmetric(1, 8).type(elementOf(argument));
   SetVector<Type> types;
@@ -44,12 +46,10 @@ Type portType(BlockArgument argument, ArrayRef<Join> joins, bool partial) {
   for (size_t i = 0; i < reached.size(); ++i)
     for (OpOperand &use : reached[i].getUses()) {
       Operation *reader = use.getOwner();
-      auto join = llvm::find_if(joins, [&](const Join &each) {
-        return llvm::is_contained(each.senders, &use);
-      });
+
       if (isa<QuantizeOp>(reader))
         types.insert(elementOf(reader->getResult(0)));
-      else if (join != joins.end())
+      else if (const Join *join = joinOfSender.lookup(&use))
         reached.insert_range(join->receivers);
       else if (picksElements(reader) || isa<tosa::ClampOp>(reader))
         reached.insert(reader->getResult(0));
@@ -89,9 +89,10 @@ void quantizePorts(func::FuncOp function, bool partial) {
   };
   if (llvm::any_of(body.getArguments(), isFloatTensor)) {
     std::vector<Join> joins = findJoins(function);
+    auto joinOfSender = indexSenders(joins);
     for (BlockArgument argument : body.getArguments())
       if (Type port = isFloatTensor(argument)
-                          ? portType(argument, joins, partial)
+                          ? portType(argument, joinOfSender, partial)
                           : nullptr) {
         RankedTensorType real = typeOf(argument);
         argument.setType(real.clone(port));
