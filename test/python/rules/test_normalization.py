@@ -204,3 +204,20 @@ def test_softmax_and_layer_norm_quantized_at_each_step(storage):
     spread = ((centred * centred).q(storage).mean(1).q(storage) + 1e-5).q(storage)
     g.output(centred * spread.op("rsqrt").q(storage), storage)
     check(g)
+
+
+def test_a_masked_mean_whose_count_is_kept_above_zero():
+    g = Graph()
+    x = g.input(i8(0.04, -20), (16, 8))
+    flags = g.rng.integers(0, 2, (16, 8))
+    flags[0] = 0
+    mask = g.input(i8(1.0), flags)
+    g.output((x * mask).sum(1) / mask.sum(1).op("maximum", 1e-9), i8(0.03, 4))
+    check(g)
+
+
+@pytest.mark.parametrize("quant", [i8(0.04, -20), i16(0.0003)], ids=str)
+def test_standard_deviation(quant):
+    g = Graph()
+    g.output(variance(telling_rows(g, quant, 8), 1).op("pow", 0.5), quant.storage)
+    check(g)

@@ -75,3 +75,16 @@ def test_resize(mode, quant):
         for result in (quant, "i8", "i16"):
             g.output(resize(x, mode, *geometry), result)
     check(g)
+
+
+@pytest.mark.parametrize("quant", [i8(0.04, -13), i16(0.0003)], ids=str)
+@pytest.mark.parametrize(
+    ("mode", "factor"),
+    [("NEAREST_NEIGHBOR", 2), ("NEAREST_NEIGHBOR", 3), ("BILINEAR", 2), ("BILINEAR", 4)],
+)
+def test_enlargements_that_every_target_runs(mode, factor, quant):
+    g = Graph()
+    x = g.input(quant, (1, 5, 7, 3))
+    for result in (quant, "i8", "i16"):
+        g.output(resize(x, mode, (2 * factor, 2) * 2, (1 - factor,) * 2, (factor - 1,) * 2), result)
+    check(g, may_refuse=False)
