@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from tosa_rescale import RunError, vela
+from tosa_rescale import RunError
+from tosa_rescale.arm import vela
 
 from . import zoo
 from .environment import peer_python

@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tosa_rescale import flatbuffer, run_pipeline, vela
+from tosa_rescale import run_pipeline
+from tosa_rescale.arm import flatbuffer, vela
 from tosa_rescale.native import parse
 
 from .integer_graph import Graph, Tensor

@@ -3,7 +3,7 @@
 import math
 from statistics import geometric_mean
 
-from tosa_rescale.vela import NPUS
+from tosa_rescale.arm.vela import NPUS
 
 from . import zoo
 from .accuracy import allowed_loss

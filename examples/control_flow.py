@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch._higher_order_ops.while_loop import while_loop
 
 import tosa_rescale
-from tosa_rescale import vela
+from tosa_rescale.arm import vela
 
 WIDTH, TARGET = 32, "ethos-u85"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 import tosa_rescale
-from tosa_rescale import vela
+from tosa_rescale.arm import vela
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # For the benchmark's models.
 from benchmarks.accuracy import sqnr

@@ -11,11 +11,11 @@ from .errors import CompileError, Error, InputError, RunError
 if TYPE_CHECKING:
     from .api import compile as compile
     from .api import run_pipeline as run_pipeline
+    from .arm.reference import run_tosa as run_tosa
     from .compiled import Compiled as Compiled
     from .ports import Port as Port
     from .proof import check as check
     from .quantizer import quantize as quantize
-    from .reference import run_tosa as run_tosa
     from .reporting import report as report
     from .verification import Verification as Verification
     from .verification import verify as verify
@@ -29,7 +29,7 @@ _MODULE_OF = {
     "quantize": "quantizer",
     "report": "reporting",
     "run_pipeline": "api",
-    "run_tosa": "reference",
+    "run_tosa": "arm.reference",
     "verify": "verification",
 }
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from . import flatbuffer
+from .arm import flatbuffer
+from .arm.reference import Runner
 from .files import StrPath, atomic_output, suffix_of
 from .native import parse
 from .options import DEFAULT_TIMEOUT_SECONDS, OUTPUT_SUFFIXES
 from .ports import Array, Port, in_order
-from .reference import Runner
 
 
 @dataclass(frozen=True, eq=False)

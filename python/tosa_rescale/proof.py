@@ -5,7 +5,7 @@ import os
 import re
 from typing import Any
 
-from . import flatbuffer
+from .arm import flatbuffer
 from .compiled import Compiled
 from .errors import InputError
 from .files import StrPath, read_input, suffix_of

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..api import compile
+from ..arm.flatbuffer import Tensor
+from ..arm.reference import Runner
 from ..errors import InputError
 from ..files import atomic_output, read_input, suffix_of
-from ..flatbuffer import Tensor
 from ..options import MLIR_SUFFIXES
 from ..ports import Array, Port
 from ..proof import check
-from ..reference import Runner
 from ..samples import load_samples, save_arrays
 from ..sources import read_program
 from ..tables import format_table, port_table

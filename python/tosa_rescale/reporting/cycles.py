@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from .. import flatbuffer, vela
+from ..arm import flatbuffer, vela
 from ..compiled import Compiled
 from ..proof import parse_location, source_line
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from .. import vela
 from ..api import compile
+from ..arm import vela
 from ..errors import InputError, RunError
 from ..extras import explain_missing_extra
 from ..files import StrPath, atomic_output

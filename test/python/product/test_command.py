@@ -163,7 +163,8 @@ def test_check_proves_our_output(command, add_file, name):
 def test_check_shows_an_overflow_in_any_graph(command, tmp_path, name):
     content = OVERFLOW.encode()
     if name.endswith(".tosa"):
-        from tosa_rescale import flatbuffer, native
+        from tosa_rescale import native
+        from tosa_rescale.arm import flatbuffer
 
         content = flatbuffer.serialize(native.parse(content, name).bytecode(), name)
     (tmp_path / name).write_bytes(content)

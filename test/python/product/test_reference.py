@@ -5,7 +5,8 @@ import pytest
 
 from support import Graph
 from support.regions import branch, repeat, while_loop
-from tosa_rescale import CompileError, InputError, RunError, flatbuffer, run_tosa, vela
+from tosa_rescale import CompileError, InputError, RunError, run_tosa
+from tosa_rescale.arm import flatbuffer, vela
 from tosa_rescale.native import parse
 
 TARGET_ENV = """module attributes {tosa.target_env = #tosa.target_env<specification_version = "1.0",

@@ -82,7 +82,7 @@ def test_in_a_browser_a_name_stays_text(network, html, tmp_path):
 
 
 def test_mlir_without_inputs_or_vela(command, add_file, monkeypatch):
-    monkeypatch.setattr("tosa_rescale.vela.is_installed", lambda: False)
+    monkeypatch.setattr("tosa_rescale.arm.vela.is_installed", lambda: False)
     path = add_file.with_name("page.HTML")
     assert command("report", add_file, "-o", path).status == 0
     html = path.read_text(encoding="utf-8")

@@ -13,8 +13,8 @@ import numpy as np
 from flatbuffers.number_types import Int32Flags, Uint32Flags
 from flatbuffers.table import Table
 
-from .arm_tools import ToolFailure, run_tool
-from .errors import CompileError, InputError
+from ..errors import CompileError, InputError
+from .tools import ToolFailure, run_tool
 
 SOURCE_FILE = "<flatbuffer>"  # The file in the locations of a deserialized graph.
 _LEAST_BYTES_FOR_BLOBS = 2**20

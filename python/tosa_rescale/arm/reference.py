@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from ..errors import InputError, RunError
+from ..files import StrPath, read_input
+from ..options import DEFAULT_TIMEOUT_SECONDS
+from ..ports import Array, checked_array, checked_integers, in_order
 from . import flatbuffer
-from .arm_tools import ToolFailure, run_tool
-from .errors import InputError, RunError
-from .files import StrPath, read_input
-from .options import DEFAULT_TIMEOUT_SECONDS
-from .ports import Array, checked_array, checked_integers, in_order
+from .tools import ToolFailure, run_tool
 
 
 def run_tosa(
@@ -27,7 +27,7 @@ def run_tosa(
     name = "<graph>" if isinstance(graph, bytes) else str(graph)
     content = graph if isinstance(graph, bytes) else read_input(graph)
     if not flatbuffer.is_flatbuffer(content):
-        from .native import parse
+        from ..native import parse
 
         content = flatbuffer.serialize(parse(content, name).bytecode(), name)
     return Runner(content, name).run(*inputs, timeout=timeout)

@@ -7,8 +7,8 @@ level multiplies the limit by 10,000. Only the graph that is run is changed, nev
 
 from torch_mlir import ir
 
+from ..sources import module_bytecode
 from . import flatbuffer
-from .sources import module_bytecode
 
 _EXTRA_LEVELS = 2  # 10^12 trips, which outlast any time limit.
 

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from .errors import RunError
+from ..errors import RunError
 
 # The accelerator, system and memory mode that stand for each NPU, from Vela's own Arm/vela.ini.
 NPUS = {

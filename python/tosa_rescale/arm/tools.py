@@ -8,7 +8,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from .errors import Error
+from ..errors import Error
 
 _MAX_MESSAGE_LINES = 8
 _MAX_LINE_LENGTH = 400

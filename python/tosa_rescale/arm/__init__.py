@@ -1,0 +1,1 @@
+"""Arm's tools: the serializer, the reference model and Vela."""
