@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError, RunError
+from ..errors import RunError
 from ..files import StrPath, read_input
-from ..options import DEFAULT_TIMEOUT_SECONDS
+from ..options import DEFAULT_TIMEOUT_SECONDS, require_timeout
 from ..ports import Array, checked_array, checked_integers, in_order
 from . import flatbuffer
 from .tools import ToolFailure, run_tool
@@ -47,8 +47,7 @@ class Runner:
         self._content = content
 
     def run(self, *inputs: object, timeout: float) -> list[Array]:
-        if not timeout > 0:
-            raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
+        require_timeout(timeout)
         in_order(inputs, {}, [tensor.name for tensor in self.inputs])
         input_files = [f"input_{index}.npy" for index in range(len(self.inputs))]
         output_files = [f"output_{index}.npy" for index in range(len(self.outputs))]

@@ -40,7 +40,9 @@ def measure_cycles(compiled: Compiled) -> Cycles:
         layer = layers.setdefault(name, LayerCycles(name, source_line(location)))
         layer.cycles += npu_pass.cycles
         layer.operators.append(npu_pass.operator)
-    return Cycles(vela.NPUS[npu], estimate.cycles, estimate.sram_kib, list(layers.values()))
+    used = estimate.settings
+    settings = (used.accelerator, used.system_config, used.memory_mode)
+    return Cycles(settings, estimate.cycles, estimate.sram_kib, list(layers.values()))
 
 
 def _main_location(result: str, producers: dict[str, flatbuffer.Operator], stored: set[str]) -> str:
