@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .api import run_pipeline as run_pipeline
     from .arm.reference import run_tosa as run_tosa
     from .compiled import Compiled as Compiled
+    from .compiled import State as State
     from .ports import Port as Port
     from .proof import check as check
     from .quantizer import quantize as quantize
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _MODULE_OF = {
     "Compiled": "compiled",
     "Port": "ports",
+    "State": "compiled",
     "Verification": "verification",
     "check": "proof",
     "compile": "api",
@@ -34,7 +36,7 @@ _MODULE_OF = {
 }
 
 # `import *` leaves out what needs torch.
-__all__ = ["CompileError", "Compiled", "Error", "InputError", "Port", "RunError"]
+__all__ = ["CompileError", "Compiled", "Error", "InputError", "Port", "RunError", "State"]
 __all__ += ["check", "compile", "report", "run_pipeline", "run_tosa"]
 
 

@@ -12,6 +12,16 @@ from .ports import Array, Port, in_order
 
 
 @dataclass(frozen=True, eq=False)
+class State:
+    """An output whose codes are the next frame's codes of an input."""
+
+    name: str
+    input: int
+    output: int
+    initial: Array = field(repr=False)  # The input's codes at the first frame.
+
+
+@dataclass(frozen=True, eq=False)
 class Compiled:
     """An integer-only TOSA 1.0 graph that is proved free of overflow."""
 
@@ -20,6 +30,7 @@ class Compiled:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     bytecode: bytes = field(repr=False)
+    state: tuple[State, ...] = ()
 
     @property
     def mlir(self) -> str:

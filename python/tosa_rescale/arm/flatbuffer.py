@@ -3,32 +3,23 @@
 import mmap
 import struct
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from flatbuffers.number_types import Int32Flags, Uint32Flags
-from flatbuffers.table import Table
 
 from ..errors import CompileError, InputError
+from .schema import bindings
 from .tools import ToolFailure, run_tool
 
 SOURCE_FILE = "<flatbuffer>"  # The file in the locations of a deserialized graph.
 _LEAST_BYTES_FOR_BLOBS = 2**20
 
-# Field numbers and enum values of the schema, tosa.fbs.
-_NAME = 0  # Of a region, a block and a tensor alike, and a location's text.
-_GRAPH_REGIONS = 1
-_REGION_BLOCKS = 1
-_BLOCK_OPERATORS, _BLOCK_TENSORS, _BLOCK_INPUTS, _BLOCK_OUTPUTS = 1, 2, 3, 4
-_OPERATOR_OP, _OPERATOR_INPUTS, _OPERATOR_OUTPUTS, _OPERATOR_LOCATION = 0, 3, 4, 5
-_PRODUCTS = {3, 4, 5, 7, 10}  # The four convolutions and MATMUL.
-_TENSOR_SHAPE, _TENSOR_TYPE = 1, 2
-_WHILE_LOOP = 71
-_INTEGER_TYPES = {1: "bool", 3: "int8", 4: "int16", 5: "int32", 6: "int64"}  # 6 is int48.
+_PRODUCTS = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "MATMUL")
+_DTYPES = {"BOOL": "bool", "INT8": "int8", "INT16": "int16", "INT32": "int32", "INT48": "int64"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +49,7 @@ def _require_flatbuffer(content: bytes, name: str) -> None:
 def _refusing_damage(name: str) -> Iterator[None]:
     try:
         yield
-    except (LookupError, TypeError, ValueError, struct.error):
+    except (AttributeError, LookupError, TypeError, ValueError, struct.error):
         raise InputError(f"{name}: error: the TOSA flatbuffer is cut off or damaged") from None
 
 
@@ -66,7 +57,7 @@ def has_loop(content: bytes, name: str) -> bool:
     """Only a graph with several regions is searched, so a plain one costs nothing."""
     with _refusing_damage(name):
         return len(_regions(content)) > 1 and any(
-            _op(operator) == _WHILE_LOOP for operator in _operators(content)
+            operator.Op() == bindings().Op.WHILE_LOOP for operator in _operators(content)
         )
 
 
@@ -97,7 +88,7 @@ def _translate(source: Path, *options: str) -> Path:
 
 def _require_distinct_regions(content: mmap.mmap, file_name: str) -> None:
     """The serializer names a region by its line; of two with one name, only the first would run."""
-    names = [_name(region) for region in _regions(content)]
+    names = [region.Name() for region in _regions(content)]
     if len(set(names)) != len(names):
         raise CompileError(
             f"{file_name}: error: cannot serialize two branches or loops that share a source line"
@@ -110,10 +101,12 @@ def _name_blocks_as_regions(content: mmap.mmap) -> None:
     A branch or loop names its regions, but Vela looks for blocks of those names, and crashes.
     """
     for region in _regions(content):
-        name = _name(region)
-        for block in _tables(region, _REGION_BLOCKS):
-            if _name(block) == name + b"_bb0":
-                start = block.Indirect(block.Pos + _field(block, _NAME))
+        name = region.Name()
+        for block in _blocks(region):
+            if block.Name() == name + b"_bb0":
+                # A string is its length, its bytes and a zero. The bindings cannot change one.
+                stored = struct.pack("<I", len(block.Name())) + block.Name() + b"\0"
+                start = content.find(stored, block._tab.Pos)
                 struct.pack_into(f"<I{len(name) + 1}s", content, start, len(name), name)
 
 
@@ -136,72 +129,54 @@ def signature(flatbuffer: bytes, name: str) -> tuple[list[Tensor], list[Tensor]]
     """The inputs and the outputs of the main block, read without touching the weights."""
     _require_flatbuffer(flatbuffer, name)
     with _refusing_damage(name):
-        block = _tables(_regions(flatbuffer)[0], _REGION_BLOCKS)[0]
-        tensors = {_name(tensor): tensor for tensor in _tables(block, _BLOCK_TENSORS)}
-        inputs, outputs = (
-            [(key, tensors[key]) for key in map(block.String, _elements(block, field))]
-            for field in (_BLOCK_INPUTS, _BLOCK_OUTPUTS)
-        )
-        return [_port(*i, name) for i in inputs], [_port(*o, name) for o in outputs]
+        block = _blocks(_regions(flatbuffer)[0])[0]
+        tensors = {x.Name(): x for x in _vector(block.Tensors, block.TensorsLength())}
+        inputs, outputs = _operands(block)
+        return [_port(tensors[x], name) for x in inputs], [_port(tensors[x], name) for x in outputs]
 
 
 def producers(content: bytes) -> dict[str, Operator]:
     """The op that writes each tensor, by the tensor's name."""
+    products = {getattr(bindings().Op, name) for name in _PRODUCTS}
     found: dict[str, Operator] = {}
     for table in _operators(content):
-        inputs, outputs = (
-            [table.String(at).decode() for at in _elements(table, field)]
-            for field in (_OPERATOR_INPUTS, _OPERATOR_OUTPUTS)
-        )
-        offset = _field(table, _OPERATOR_LOCATION)
-        location = _name(Table(content, table.Indirect(table.Pos + offset))) if offset else b""
-        operator = Operator(_op(table) in _PRODUCTS, inputs, location.decode(errors="replace"))
+        inputs, outputs = ([name.decode() for name in names] for names in _operands(table))
+        location = (table.Location() and table.Location().Text()) or b""
+        operator = Operator(table.Op() in products, inputs, location.decode(errors="replace"))
         found |= dict.fromkeys(outputs, operator)
     return found
 
 
-def _op(operator: Table) -> int:
-    return int(operator.GetSlot(_slot(_OPERATOR_OP), 0, Uint32Flags))
+def _port(tensor: Any, file_name: str) -> Tensor:
+    dtypes = {getattr(bindings().DType, name): dtype for name, dtype in _DTYPES.items()}
+    name = tensor.Name().decode()
+    if tensor.Type() not in dtypes:
+        raise InputError(f"{file_name}: error: port '{name}' is not an integer tensor")
+    shape = tuple(_vector(tensor.Shape, tensor.ShapeLength()))
+    return Tensor(name, shape, np.dtype(dtypes[tensor.Type()]))
 
 
-def _operators(content: bytes) -> Iterator[Table]:
+def _regions(content: bytes | mmap.mmap) -> list[Any]:
+    graph = bindings().TosaGraph.GetRootAs(content)
+    return _vector(graph.Regions, graph.RegionsLength())
+
+
+def _blocks(region: Any) -> list[Any]:
+    return _vector(region.Blocks, region.BlocksLength())
+
+
+def _operators(content: bytes) -> Iterator[Any]:
     for region in _regions(content):
-        for block in _tables(region, _REGION_BLOCKS):
-            yield from _tables(block, _BLOCK_OPERATORS)
+        for block in _blocks(region):
+            yield from _vector(block.Operators, block.OperatorsLength())
 
 
-def _port(key: bytes, tensor: Table, file_name: str) -> Tensor:
-    type_code = tensor.GetSlot(_slot(_TENSOR_TYPE), 0, Uint32Flags)
-    if type_code not in _INTEGER_TYPES:
-        raise InputError(f"{file_name}: error: port '{key.decode()}' is not an integer tensor")
-    shape = tuple(tensor.Get(Int32Flags, at) for at in _elements(tensor, _TENSOR_SHAPE))
-    return Tensor(key.decode(), shape, np.dtype(_INTEGER_TYPES[type_code]))
+def _operands(table: Any) -> tuple[list[bytes], list[bytes]]:
+    """The names of the inputs and of the outputs of a block or an operator."""
+    return _vector(table.Inputs, table.InputsLength()), _vector(
+        table.Outputs, table.OutputsLength()
+    )
 
 
-def _regions(content: bytes | mmap.mmap) -> list[Table]:
-    return _tables(Table(content, Table(content, 0).Indirect(0)), _GRAPH_REGIONS)
-
-
-def _name(table: Table) -> bytes:
-    return bytes(table.String(table.Pos + _field(table, _NAME)))
-
-
-def _slot(field: int) -> int:
-    return 4 + 2 * field
-
-
-def _field(table: Table, field: int) -> int:
-    return int(table.Offset(_slot(field)))
-
-
-def _elements(table: Table, field: int) -> range:
-    """The position of each element of a vector of offsets or int32 values."""
-    offset = _field(table, field)
-    if not offset:
-        return range(0)
-    start = table.Vector(offset)
-    return range(start, start + 4 * table.VectorLen(offset), 4)
-
-
-def _tables(table: Table, field: int) -> list[Table]:
-    return [Table(table.Bytes, table.Indirect(at)) for at in _elements(table, field)]
+def _vector(element: Callable[[int], Any], length: int) -> list[Any]:
+    return [element(index) for index in range(length)]

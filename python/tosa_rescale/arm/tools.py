@@ -27,7 +27,7 @@ class ToolFailure(Exception):
 
 
 @cache
-def _program(name: str) -> Path:
+def tool_path(name: str) -> Path:
     # The console scripts of the same names would add a Python start-up to each call.
     package = find_spec("tosa_tools")
     for directory in (package.submodule_search_locations or []) if package else []:
@@ -40,7 +40,7 @@ def run_tool(
     name: str, arguments: list[str], directory: Path, timeout: float | None = None
 ) -> None:
     process = subprocess.run(
-        [_program(name), *arguments],
+        [tool_path(name), *arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
