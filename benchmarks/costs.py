@@ -12,6 +12,7 @@ from tosa_rescale.arm import flatbuffer, vela
 from tosa_rescale.native import parse
 
 from .integer_graph import Graph, Tensor
+from .op_costs import OPS, op_cycles
 
 CUBE = (1, 32, 32, 32)
 IMAGE = (1, 28, 28, 240)
@@ -117,10 +118,14 @@ def cycles_per_element(form: Form, target: str) -> float:
 
 def main() -> None:
     print("// Written by `python -m benchmarks.costs`.")
-    for target in vela.NPUS:
-        print(f"\nconstexpr Costs k{target.title().replace('-', '')}{{")
-        for name, form in FORMS.items():
-            print(f"    .{name} = {cycles_per_element(form, target):.2f},")
+    for target in ("ethos-u55", "ethos-u85"):  # Ethos-U65 takes the choices of Ethos-U55.
+        groups = {"forms": {name: cycles_per_element(form, target) for name, form in FORMS.items()}}
+        for bits in (8, 16):
+            groups[f"int{bits}"] = {name: op_cycles(op, bits, target) for name, op in OPS.items()}
+        print(f"\nconstexpr Measured k{target.title().replace('-', '')}{{")
+        for group, costs in groups.items():
+            lines = "".join(f"        .{name} = {cost:.3g},\n" for name, cost in costs.items())
+            print(f"    .{group} = {{\n{lines}    }},")
         print("};")
 
 

@@ -1,61 +1,28 @@
-add_library(TosaRescaleObjects OBJECT
-  Emit/Builder.cpp
-  Emit/Collapse.cpp
-  Emit/Contraction.cpp
-  Emit/Multiply.cpp
-  Emit/Pool.cpp
-  Emit/Reduce.cpp
-  Emit/Requantize.cpp
-  Emit/Rescale.cpp
-  Graph/Composites.cpp
-  Graph/Constants.cpp
-  Graph/Demands.cpp
-  Graph/Elementwise.cpp
-  Graph/Joins.cpp
-  Graph/Origins.cpp
-  Graph/Quantization.cpp
-  Graph/Ranges.cpp
-  Graph/Stretches.cpp
-  Numerics/Field.cpp
-  Numerics/Multiplier.cpp
-  Numerics/TableFit.cpp
-  Rules/Arithmetic.cpp
-  Rules/Carriers.cpp
-  Rules/Casts.cpp
-  Rules/Comparison.cpp
-  Rules/Convolution.cpp
-  Rules/Division.cpp
-  Rules/Lowering.cpp
-  Rules/Movement.cpp
-  Rules/Normalization.cpp
-  Rules/Reduction.cpp
-  Rules/Resize.cpp
-  Rules/Selection.cpp
-  Rules/Softmax.cpp
-  Rules/Tables.cpp
-  Support/DescribePorts.cpp
-  Support/Source.cpp
-  Support/Target.cpp
-  Transforms/ControlFlow.cpp
-  Transforms/Diagnose.cpp
-  Transforms/InsertRescales.cpp
-  Transforms/Legalize.cpp
-  Transforms/NpuForms.cpp
-  Transforms/Pipeline.cpp
-  Transforms/Ports.cpp
-  Transforms/Simplify.cpp
-  Transforms/SplitJoins.cpp
-  Transforms/StripQuantizedTypes.cpp
-  Transforms/Transposes.cpp
-  Transforms/Validate.cpp
-)
-add_subdirectory(Analysis)
+add_library(TosaRescaleObjects OBJECT)
 add_dependencies(TosaRescaleObjects TosaRescalePassesIncGen)
 target_include_directories(TosaRescaleObjects PRIVATE .)
-# Parsing the TOSA headers is most of the build.
-target_precompile_headers(TosaRescaleObjects PRIVATE Support/Dialects.h)
 
-add_library(TosaRescale STATIC $<TARGET_OBJECTS:TosaRescaleObjects> Support/UpstreamPasses.cpp)
+# Most of the build is upstream's headers. Precompiling saves parsing them, but
+# each translation unit still instantiates their templates, for about 3 seconds.
+# So the files of a group are compiled as one, and their static names must differ.
+target_precompile_headers(TosaRescaleObjects PRIVATE Support/Dialects.h)
+set_target_properties(TosaRescaleObjects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+function(add_source_group name)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  target_sources(TosaRescaleObjects PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
+endfunction()
+add_source_group(Checker Checker)
+add_source_group(Emit Emit)
+add_source_group(Graph Graph Numerics Support)
+add_source_group(Npu Npu)
+add_source_group(Rules Rules)
+add_source_group(Transforms Transforms)
+
+# Apart, because the plugin's host has upstream's passes already.
+add_library(TosaRescale STATIC $<TARGET_OBJECTS:TosaRescaleObjects> UpstreamPasses.cpp)
+target_precompile_headers(TosaRescale REUSE_FROM TosaRescaleObjects)
 target_link_libraries(TosaRescale PUBLIC
   MLIRArithDialect
   MLIRFuncDialect

@@ -13,6 +13,23 @@ namespace mlir::tosa_rescale {
 /// Registers the upstream passes that are useful beside ours.
 void registerUpstreamPasses();
 
+/// Why `screenSource` refused a file.
+struct SourceError : llvm::ErrorInfo<SourceError> {
+  SourceError(StringRef file, int line, const Twine &cause)
+      : file(file), line(line), cause(cause.str()) {}
+  void log(raw_ostream &stream) const override {
+    stream << file << ":" << line << ":1: error: " << cause;
+  }
+  std::error_code convertToErrorCode() const override {
+    return llvm::inconvertibleErrorCode();
+  }
+
+  inline static char ID;
+  std::string file;
+  int line;
+  std::string cause;
+};
+
 /// Makes a file safe for MLIR's parser: drops a byte-order mark, and refuses an
 /// empty file or nesting that would overflow the stack.
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>

@@ -13,9 +13,10 @@ namespace mlir::tosa_rescale {
 #include "TosaRescale/Passes.h.inc"
 
 struct IntegerTosaOptions : PassPipelineOptions<IntegerTosaOptions> {
-  Option<std::string> target{*this, "target",
-                             llvm::cl::desc("tosa, ethos-u55 or ethos-u85"),
-                             llvm::cl::init("tosa")};
+  Option<std::string> target{
+      *this, "target",
+      llvm::cl::desc("tosa, ethos-u55, ethos-u65 or ethos-u85"),
+      llvm::cl::init("tosa")};
   Option<std::string> ioLayout{
       *this, "io-layout",
       llvm::cl::desc("source, or nhwc for channels-last images"),

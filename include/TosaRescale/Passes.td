@@ -4,7 +4,7 @@
 include "mlir/Pass/PassBase.td"
 
 def TargetOption : Option<"target", "target", "std::string", "\"tosa\"",
-  "The hardware to choose forms for: tosa, ethos-u55 or ethos-u85">;
+  "The hardware to choose forms for: tosa, ethos-u55, ethos-u65 or ethos-u85">;
 
 def InsertRescales : Pass<"insert-rescales", "ModuleOp"> {
   let summary = "Turn float TOSA between quantization casts into integer TOSA";

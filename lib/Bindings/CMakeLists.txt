@@ -4,6 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_DOMAIN tosa_rescale NB_SUPPRESS_WARNINGS Native.cpp)
+target_include_directories(_native PRIVATE ..)
 target_link_libraries(_native PRIVATE TosaRescale MLIRBytecodeWriter MLIRParser)
 # torch-mlir brings another copy of MLIR into the process: export none of ours.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)

@@ -1,12 +1,13 @@
 // The Python binding: one MLIR module, to parse, transform and print.
 
+#include "Support/Report.h"
+#include "Support/Target.h"
 #include "TosaRescale/Analysis/Proof.h"
 #include "TosaRescale/Driver.h"
 #include "TosaRescale/Passes.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/SourceMgr.h"
 
@@ -19,8 +20,13 @@ using namespace nb::literals;
 namespace mlir::tosa_rescale {
 namespace {
 
+namespace json = llvm::json;
+
+/// Its text is a JSON array of diagnostics.
 struct Error : std::runtime_error {
-  using std::runtime_error::runtime_error;
+  explicit Error(json::Array diagnostics)
+      : runtime_error(
+            llvm::formatv("{0}", json::Value(std::move(diagnostics)))) {}
 };
 
 class Module {
@@ -36,8 +42,11 @@ public:
 
     auto buffer = screenSource(llvm::MemoryBuffer::getMemBuffer(
         StringRef(this->source.c_str(), this->source.size()), this->name));
-    if (!buffer)
-      throw Error(toString(buffer.takeError()));
+    llvm::handleAllErrors(buffer.takeError(), [&](const SourceError &error) {
+      emitError(FileLineColLoc::get(&context, error.file, error.line, 1),
+                error.cause);
+      require(failure());
+    });
     // Shared ownership lets bytecode's weights be read in place.
     auto sources = std::make_shared<llvm::SourceMgr>();
     sources->AddNewSourceBuffer(std::move(*buffer), SMLoc());
@@ -82,45 +91,75 @@ private:
       pipeline.consume_back(")");
     auto manager =
         PassManager::on<ModuleOp>(&context, PassManager::Nesting::Implicit);
-    require(parsePassPipeline(pipeline, manager, diagnosticStream));
+    std::string cause;
+    llvm::raw_string_ostream causeStream(cause);
+    if (failed(parsePassPipeline(pipeline, manager, causeStream))) {
+      emitError(UnknownLoc::get(&context), StringRef(cause).rtrim());
+      require(failure());
+    }
     nb::gil_scoped_release unlocked;
     require(manager.run(target));
   }
 
-  /// Writes `file:line:col: error: cause`, with the op's name if it has one.
   void record(Diagnostic &diagnostic) {
-    LocationAttr location = diagnostic.getLocation();
-    if (auto place = location.findInstanceOf<FileLineColLoc>())
-      diagnosticStream << place.getFilename().getValue() << ":"
-                       << place.getLine() << ":" << place.getColumn();
-    else
-      diagnosticStream << name;
     bool isError = diagnostic.getSeverity() == DiagnosticSeverity::Error;
-    diagnosticStream << (isError ? ": error: " : ": note: ");
+    json::Object entry{{"severity", isError ? "error" : "note"},
+                       {"cause", json::fixUTF8(diagnostic.str())},
+                       {"kind", qdq::nameOf(qdq::Fault::Invalid)},
+                       {"file", name}};
+    // As `report` writes them.
+    for (auto [key, item] :
+         llvm::zip(std::array{"kind", "op"}, diagnostic.getMetadata()))
+      entry[key] = item.getAsString().str();
+    LocationAttr location = diagnostic.getLocation();
+    if (auto place = location.findInstanceOf<FileLineColLoc>()) {
+      entry["file"] = json::fixUTF8(place.getFilename());
+      entry["line"] = place.getLine();
+      entry["column"] = place.getColumn();
+    }
     if (auto named = location.findInstanceOf<NameLoc>())
-      diagnosticStream << named.getName().getValue() << ": ";
-    diagnosticStream << diagnostic << "\n";
+      entry["name"] = json::fixUTF8(named.getName());
+    diagnostics.push_back(std::move(entry));
     for (Diagnostic &note : diagnostic.getNotes())
       record(note);
   }
 
   void require(LogicalResult result) {
-    std::string message = std::exchange(diagnostics, "");
-    if (succeeded(result))
-      return;
-    // One source op becomes many, which may all say the same.
-    auto lines = llvm::split(StringRef(message).rtrim(), '\n');
-    SetVector<StringRef> distinct(lines.begin(), lines.end());
-    throw Error(llvm::json::fixUTF8(llvm::join(distinct, "\n")));
+    json::Array recorded = std::exchange(diagnostics, {});
+    if (failed(result))
+      throw Error(std::move(recorded));
   }
 
   nb::bytes source;
   std::string name;
-  std::string diagnostics;
-  llvm::raw_string_ostream diagnosticStream{diagnostics};
+  json::Array diagnostics;
   MLIRContext context{MLIRContext::Threading::DISABLED};
   OwningOpRef<ModuleOp> module;
 };
+
+json::Object describe(const qdq::OpCosts &costs) {
+  return json::Object{{"add", costs.add},
+                      {"function", costs.function},
+                      {"softmax", costs.softmax},
+                      {"normalization", costs.normalization},
+                      {"convolution", costs.convolution},
+                      {"depthwise", costs.depthwise},
+                      {"matmul", costs.matmul}};
+}
+
+/// The part of the table of targets that Python reads.
+std::string describeTargets() {
+  json::Array targets;
+  for (const qdq::Target &target : qdq::allTargets())
+    targets.push_back(
+        json::Object{{"name", target.name},
+                     {"has_control_flow", target.hasControlFlow},
+                     {"has_gather", target.hasGather},
+                     {"is_compiled_by_vela", target.isCompiledByVela},
+                     {"int8_costs", describe(target.int8Costs)},
+                     {"int16_costs", describe(target.int16Costs)}});
+  return llvm::formatv("{0}", json::Value(std::move(targets)));
+}
 
 } // namespace
 
@@ -128,6 +167,7 @@ NB_MODULE(_native, m) {
   registerPasses();
   registerUpstreamPasses();
   nb::exception<Error>(m, "Error");
+  m.def("targets", describeTargets);
   nb::class_<Module>(m, "Module")
       .def(nb::init<nb::bytes, std::string>(), "source"_a, "name"_a)
       .def("run", nb::overload_cast<const std::string &>(&Module::run),

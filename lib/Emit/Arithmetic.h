@@ -1,11 +1,11 @@
-// Arithmetic on values in flight. Each function takes the cheapest form that
+// Arithmetic on scaled sums. Each function takes the cheapest form that
 // meets the demand, and adds what it rounds away to the result's error. None
-// fails: the error is judged where the value is quantized.
+// fails: the error is checked where the value is quantized.
 
 #ifndef TOSA_RESCALE_EMIT_ARITHMETIC_H
 #define TOSA_RESCALE_EMIT_ARITHMETIC_H
 
-#include "Emit/Real.h"
+#include "Emit/ScaledSum.h"
 #include "Graph/Demands.h"
 
 namespace mlir::tosa_rescale::qdq {
@@ -15,10 +15,10 @@ constexpr double kSaturationMargin = 1 + 1e-12;
 
 /// Merges repeated terms, and drops an offset that is too small to matter or
 /// moves it into the zero point.
-Real tidy(Real x, const Demand &demand);
+ScaledSum mergeTerms(ScaledSum x, const Demand &demand);
 
 /// The value as a simple one.
-Real collapse(Builder &builder, Real x, const Demand &demand);
+ScaledSum collapse(Builder &builder, ScaledSum x, const Demand &demand);
 
 /// Two terms whose sum is exactly `term`: its high bits, and its low bits.
 std::pair<Term, Term> split(Builder &builder, const Term &term, int lowBits);
@@ -28,26 +28,27 @@ Term widenTo16(Builder &builder, const Term &term);
 
 /// The value rounded to the codes of `quantization`. The error of the result is
 /// the error before that rounding.
-Real requantize(Builder &builder, Real x, const Quantization &quantization);
+ScaledSum requantize(Builder &builder, ScaledSum x,
+                     const Quantization &quantization);
 
 /// A simple value in at most 16 bits, as finely as they hold it in `window`.
-Real toInt16(Builder &builder, const Real &x, Interval window);
+ScaledSum toInt16(Builder &builder, const ScaledSum &x, Interval window);
 
 /// Whether the codes of `x` already are those of `quantization`, but for
 /// saturation.
-bool hasQuantization(const Real &x, const Quantization &quantization);
+bool hasQuantization(const ScaledSum &x, const Quantization &quantization);
 
 /// The values with one scale, zero point and type, as picking among them needs.
-SmallVector<Real> unify(Builder &builder, SmallVector<Real> values,
-                        int64_t rank, const Demand &demand);
+SmallVector<ScaledSum> unify(Builder &builder, SmallVector<ScaledSum> values,
+                             int64_t rank, const Demand &demand);
 
 /// The product of two values of one term and no offset.
-Real multiply(Builder &builder, const Real &x, const Real &y,
-              const Demand &demand);
+ScaledSum multiply(Builder &builder, const ScaledSum &x, const ScaledSum &y,
+                   const Demand &demand);
 
 /// The sum of a simple value over `axes`, which stay with size 1.
-Real sumOver(Builder &builder, const Real &x, ArrayRef<int64_t> axes,
-             const Demand &demand);
+ScaledSum sumOver(Builder &builder, const ScaledSum &x, ArrayRef<int64_t> axes,
+                  const Demand &demand);
 
 /// The largest codes over `axes`, which stay with size 1.
 Codes maximumOver(Builder &builder, Codes x, ArrayRef<int64_t> axes);
@@ -69,8 +70,8 @@ struct Inverse {
 Inverse invert(Builder &builder, Codes y, double power);
 
 /// The inverse in fixed point, for y of at least `least`.
-Real toFixedPoint(Builder &builder, const Inverse &inverse, double power,
-                  double least);
+ScaledSum toFixedPoint(Builder &builder, const Inverse &inverse, double power,
+                       double least);
 
 } // namespace mlir::tosa_rescale::qdq
 

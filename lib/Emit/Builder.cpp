@@ -38,10 +38,11 @@ Value Builder::rawConstant(ArrayRef<char> bytes, ArrayRef<int64_t> shape,
   return tensor.getNumElements() == 1 ? shared(values, make) : make();
 }
 
-Codes Builder::constant(const Field &values, ArrayRef<int64_t> shape,
-                        unsigned bits) {
+Codes Builder::constant(const BroadcastConstant &values,
+                        ArrayRef<int64_t> shape, unsigned bits) {
   size_t size = bits / 8;
-  Field::Values numbers = values.expanded(values.isUniform() ? Shape() : shape);
+  BroadcastConstant::Values numbers =
+      values.expanded(values.isUniform() ? Shape() : shape);
   if (bits == 1)
     return {
         create<ConstOp>(type(shape, 1),
@@ -73,7 +74,7 @@ std::pair<Codes, Codes> Builder::widened(Codes a, const Operand &b) {
 }
 
 static bool is(const Operand &operand, double value) {
-  return !operand.codes && operand.constant == Field(value);
+  return !operand.codes && operand.constant == BroadcastConstant(value);
 }
 
 /// The range of a result that wraps around instead of overflowing.
@@ -193,7 +194,8 @@ Codes Builder::clamp(Codes a, Interval limits) {
 Codes Builder::table(Codes index, ArrayRef<double> entries, bool keepFraction) {
   Shape size{int64_t(entries.size())};
   Codes values =
-      constant(Field(size, Field::Values(entries)), size, index.bits());
+      constant(BroadcastConstant(size, BroadcastConstant::Values(entries)),
+               size, index.bits());
   if (index.bits() == 8)
     return {create<TableOp>(index.value.getType(), index.value, values.value),
             values.range};

@@ -4,7 +4,7 @@
 #ifndef TOSA_RESCALE_EMIT_BUILDER_H
 #define TOSA_RESCALE_EMIT_BUILDER_H
 
-#include "Numerics/Field.h"
+#include "Numerics/BroadcastConstant.h"
 #include "Support/Ir.h"
 #include "Support/Target.h"
 
@@ -27,11 +27,11 @@ struct Codes {
 /// The second operand of an elementwise op: a tensor or a constant.
 struct Operand {
   Operand(Codes codes) : codes(codes) {}
-  Operand(Field constant) : constant(std::move(constant)) {}
+  Operand(BroadcastConstant constant) : constant(std::move(constant)) {}
   Operand(double constant) : constant(constant) {}
 
   std::optional<Codes> codes;
-  Field constant;
+  BroadcastConstant constant;
 };
 
 class Builder {
@@ -54,7 +54,8 @@ public:
   /// A copy of `op` with other operands and another result type.
   Value recreate(Operation *op, ValueRange operands, Type result);
 
-  Codes constant(const Field &values, ArrayRef<int64_t> shape, unsigned bits);
+  Codes constant(const BroadcastConstant &values, ArrayRef<int64_t> shape,
+                 unsigned bits);
   Value rawConstant(ArrayRef<char> bytes, ArrayRef<int64_t> shape,
                     unsigned bits);
   /// A one-element tensor, as zero points and shifts are.
@@ -89,8 +90,8 @@ public:
   Codes centre(Codes a, double zeroPoint = 0);
   /// saturate(round((a - zeroPoint) * gain) + outputZeroPoint) in `bits` bits,
   /// for any gain >= 0 along the last axis. An int32 result must fit.
-  Codes rescale(Codes a, double zeroPoint, const Field &gain, unsigned bits,
-                double outputZeroPoint = 0);
+  Codes rescale(Codes a, double zeroPoint, const BroadcastConstant &gain,
+                unsigned bits, double outputZeroPoint = 0);
   /// Converts between signed codes and the bits of an unsigned type.
   Value flipSign(Value codes, bool fromUnsigned);
 

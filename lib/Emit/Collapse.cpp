@@ -15,7 +15,7 @@ constexpr int kWorkingBits = 29;
 /// Ethos-U55 fuses an add whose gains are integers up to this.
 constexpr double kMaxFusedGain = 32767;
 
-Real tidy(Real x, const Demand &demand) {
+ScaledSum mergeTerms(ScaledSum x, const Demand &demand) {
   SmallVector<Term, 1> terms;
   for (Term &term : x.terms) {
     auto same = llvm::find_if(terms, [&](const Term &other) {
@@ -27,12 +27,13 @@ Real tidy(Real x, const Demand &demand) {
     else
       same->scale = same->scale + term.scale;
   }
-  llvm::erase_if(terms, [](const Term &t) { return t.scale == Field(0); });
+  llvm::erase_if(terms,
+                 [](const Term &t) { return t.scale == BroadcastConstant(0); });
   x.terms = std::move(terms);
-  if (x.offset == Field(0))
+  if (x.offset == BroadcastConstant(0))
     return x;
 
-  Field offset = std::exchange(x.offset, 0);
+  BroadcastConstant offset = std::exchange(x.offset, 0);
   // An offset that saturates every result can be smaller, by a safe margin.
   offset = offset.clampedTo(demand.window - x.range().hull(Interval::point(0)) *
                                                 kSaturationMargin);
@@ -70,7 +71,7 @@ Term widenTo16(Builder &builder, const Term &term) {
   return {builder.rescale(term.codes, term.zeroPoint, 1, 16), term.scale};
 }
 
-static void splitWiderThan(Builder &builder, Real &x, double limit) {
+static void splitWiderThan(Builder &builder, ScaledSum &x, double limit) {
   for (size_t i = 0, count = x.terms.size(); i < count; ++i)
     if (x.terms[i].magnitude() > limit) {
       auto [high, low] = split(builder, x.terms[i], 16);
@@ -80,7 +81,7 @@ static void splitWiderThan(Builder &builder, Real &x, double limit) {
 }
 
 /// A bound on every partial sum.
-static double reach(const Real &x) {
+static double reach(const ScaledSum &x) {
   double sum = x.offset.magnitude();
   for (const Term &term : x.terms)
     sum += term.range().magnitude();
@@ -90,13 +91,13 @@ static double reach(const Real &x) {
 namespace {
 /// How a term is brought to the common unit: round(codes * gain / 2^shift).
 struct Scaling {
-  Field gain;
+  BroadcastConstant gain;
   int shift = 0;
   /// In units.
   double error;
 
   Scaling(const Term &term, double unit) : gain(term.scale / unit) {
-    Field whole = gain.rounded();
+    BroadcastConstant whole = gain.rounded();
     error = (gain - whole).magnitude() * term.magnitude();
     double largest = gain.magnitude();
     int bits = std::clamp(30 - ceilLog2(largest), 0, 62);
@@ -122,8 +123,8 @@ struct Addend {
 };
 } // namespace
 
-static double errorAt(const Real &x, double unit) {
-  Field offset = x.offset / unit;
+static double errorAt(const ScaledSum &x, double unit) {
+  BroadcastConstant offset = x.offset / unit;
   double error = (offset - offset.rounded()).magnitude();
   for (const Term &term : x.terms)
     error += Scaling(term, unit).error;
@@ -131,7 +132,7 @@ static double errorAt(const Real &x, double unit) {
 }
 
 /// Sums `x` in steps of `unit`. Small tensors go first, to save passes.
-static Codes sumAt(Builder &builder, const Real &x, double unit) {
+static Codes sumAt(Builder &builder, const ScaledSum &x, double unit) {
   SmallVector<Addend> addends;
   for (const Term &term : x.terms) {
     Scaling scaling(term, unit);
@@ -144,8 +145,8 @@ static Codes sumAt(Builder &builder, const Real &x, double unit) {
           {builder.rescale(term.codes, term.zeroPoint, std::abs(gain), 32),
            gain < 0});
   }
-  Field offset = (x.offset / unit).rounded();
-  if (offset != Field(0) || addends.empty() ||
+  BroadcastConstant offset = (x.offset / unit).rounded();
+  if (offset != BroadcastConstant(0) || addends.empty() ||
       llvm::all_of(addends, [](Addend a) { return a.negative; })) {
     Shape ones(x.term().codes.shape().size(), 1);
     addends.push_back(
@@ -171,7 +172,7 @@ static Codes sumAt(Builder &builder, const Real &x, double unit) {
 }
 
 /// The common units worth trying, cheapest first. The last is the finest.
-static SmallVector<double> candidateUnits(const Real &x) {
+static SmallVector<double> candidateUnits(const ScaledSum &x) {
   double least = kInfinity, most = 0, ofWidest = 1, widest = 0;
   for (const Term &term : x.terms) {
     double scale = term.scale.magnitude();
@@ -200,13 +201,13 @@ static SmallVector<double> candidateUnits(const Real &x) {
   return units;
 }
 
-static Real sumByDigits(Builder &builder, Real x, Interval window,
-                        double tolerance) {
+static ScaledSum sumByDigits(Builder &builder, ScaledSum x, Interval window,
+                             double tolerance) {
   splitWiderThan(builder, x, pow2(16));
   double unit = pow2(ceilLog2(reach(x)) - kWorkingBits);
   for (;;) {
     // Take each scale's digits down to this unit. That is exact in doubles.
-    Real digits = x, rest = x;
+    ScaledSum digits = x, rest = x;
     for (auto [digit, term] : llvm::zip(digits.terms, rest.terms)) {
       digit.scale = (term.scale / unit).rounded() * unit;
       term.scale = term.scale - digit.scale;
@@ -223,21 +224,21 @@ static Real sumByDigits(Builder &builder, Real x, Interval window,
       return x.as({sumAt(builder, x, unit), unit}, error);
     rest.terms.push_back(
         {builder.clamp(sumAt(builder, digits, unit), kept), unit});
-    x = tidy(rest, {});
+    x = mergeTerms(rest, {});
     unit /= pow2(gained);
   }
 }
 
-Real collapse(Builder &builder, Real x, const Demand &demand) {
-  Real given = x;
-  x = tidy(std::move(x), demand);
+ScaledSum collapse(Builder &builder, ScaledSum x, const Demand &demand) {
+  ScaledSum given = x;
+  x = mergeTerms(std::move(x), demand);
   splitWiderThan(builder, x, INT32_MAX + 1.0);
   if (x.isSimple())
     return x;
   // Terms that cancelled still say what rank the result has.
   if (x.terms.empty())
     x.terms.push_back({given.codes(), 0});
-  if (builder.target.isNpu && x.terms.size() == 2 &&
+  if (builder.target.fusesOperandRescales && x.terms.size() == 2 &&
       x.terms[0].codes.bits() + x.terms[1].codes.bits() == 24)
     for (Term &term : x.terms)
       term = widenTo16(builder, term);

@@ -47,11 +47,13 @@ SmallVector<Weights> constantWeights(Builder &builder,
                                      int64_t resultRank) {
   ArrayRef<int64_t> shape = constant.codes.view.shape;
   int64_t count = countOf(shape) / channels;
-  auto perChannel = [&](Field::Values values) {
-    return Field::alongAxis(resultRank, resultRank - 1, std::move(values));
+  auto perChannel = [&](BroadcastConstant::Values values) {
+    return BroadcastConstant::alongAxis(resultRank, resultRank - 1,
+                                        std::move(values));
   };
-  auto part = [&](ArrayRef<char> bytes, int zeroPoint, const Field &scale) {
-    Field::Values positive(channels), negative(channels);
+  auto part = [&](ArrayRef<char> bytes, int zeroPoint,
+                  const BroadcastConstant &scale) {
+    BroadcastConstant::Values positive(channels), negative(channels);
     View rows = channelsFirst ? View::of({channels, count})
                               : View::of({count, channels}).transposed({1, 0});
     for (int64_t channel = 0; channel < channels; ++channel) {
@@ -74,10 +76,10 @@ SmallVector<Weights> constantWeights(Builder &builder,
   const Quantization &quantization = constant.quantization;
   Shape matrix{channelsFirst ? channels : count,
                channelsFirst ? count : channels};
-  Field scale = quantization.scale.reshaped(shape, matrix);
+  BroadcastConstant scale = quantization.scale.reshaped(shape, matrix);
   bool scalesFactor = scale.variesOnlyAlong(!channelsFirst);
   if (scalesFactor)
-    scale = perChannel(Field::Values(scale.values()));
+    scale = perChannel(BroadcastConstant::Values(scale.values()));
   if (scalesFactor && quantization.zeroPoint.isUniform() &&
       quantization.bits == 8 && constant.codes.element.isInteger(8)) {
     std::vector<char> bytes = constant.codes.packed();
@@ -87,16 +89,17 @@ SmallVector<Weights> constantWeights(Builder &builder,
     return {part(bytes, quantization.zeroPoint.scalar(), scale)};
   }
 
-  Field rest = constant.signedCodes() - quantization.zeroPoint;
+  BroadcastConstant rest = constant.signedCodes() - quantization.zeroPoint;
   if (!scalesFactor) {
     // Scales along a summed axis go into the weights, with a double's bits.
     scale = quantization.scale.range().lo / pow2(24);
     rest = (rest * quantization.scale / scale).rounded();
   }
   SmallVector<Weights> parts;
-  for (; parts.empty() || rest != Field(0); scale = scale * 256) {
-    Field high = rest.map([](double w) { return roundUp(w / 256); });
-    Field::Values low = (rest - high * 256).expanded(shape);
+  for (; parts.empty() || rest != BroadcastConstant(0); scale = scale * 256) {
+    BroadcastConstant high =
+        rest.map([](double w) { return roundUp(w / 256); });
+    BroadcastConstant::Values low = (rest - high * 256).expanded(shape);
     std::vector<char> bytes(low.size());
     llvm::transform(low, bytes.begin(), [](double w) { return int8_t(w); });
     parts.push_back(part(bytes, 0, scale));
@@ -108,7 +111,7 @@ SmallVector<Weights> constantWeights(Builder &builder,
 namespace {
 /// The least and the greatest sum, by channel, partial sums included.
 struct Sums {
-  Field lo, hi;
+  BroadcastConstant lo, hi;
 
   Sums(Interval input, const Weights &weights) {
     input = input.hull(Interval::point(0));
@@ -129,44 +132,46 @@ static int bitsToShed(Interval sums) {
 
 /// Only RESCALE reads int48, and only with a 16-bit multiplier. Where that is
 /// too coarse, a power of two leads to int32 first.
-static Real leaveInt48(Builder &builder, Real sum, const Sums &sums,
-                       const Demand &demand, bool isWhole) {
+static ScaledSum leaveInt48(Builder &builder, ScaledSum sum, const Sums &sums,
+                            const Demand &demand, bool isWhole) {
   if (isWhole && demand.target) {
     const Quantization &target = *demand.target;
-    Real tidied = tidy(sum, demand);
-    Field gain = sum.term().scale / target.scale;
-    Field slip = gain.map(
+    ScaledSum merged = mergeTerms(sum, demand);
+    BroadcastConstant gain = sum.term().scale / target.scale;
+    BroadcastConstant slip = gain.map(
         [](double g) { return Multiplier::nearest(g, 16).gain() / g - 1; });
     double error = slip.magnitude() * demand.window.magnitude();
-    if (tidied.isSimple() == gain.isUniform() && tidied.offset == Field(0) &&
-        tidied.term().zeroPoint == 0 &&
-        error <= tidied.spare(demand.tolerance) && gain.magnitude() < 1024 &&
+    if (merged.isSimple() == gain.isUniform() &&
+        merged.offset == BroadcastConstant(0) && merged.term().zeroPoint == 0 &&
+        error <= merged.spare(demand.tolerance) && gain.magnitude() < 1024 &&
         gain.magnitude() * sum.term().magnitude() < pow2(30) &&
-        (target.bits == 8 || target.zeroPoint == Field(0))) {
-      tidied.error += error;
+        (target.bits == 8 || target.zeroPoint == BroadcastConstant(0))) {
+      merged.error += error;
       Codes codes = builder.rescale(sum.codes(), 0, gain, target.bits,
                                     target.zeroPoint.scalar());
-      return tidied.as({codes, target.scale, target.zeroPoint.scalar()});
+      return merged.as({codes, target.scale, target.zeroPoint.scalar()});
     }
   }
   Term &term = sum.terms.front();
-  Field step = sums.lo.combine(
+  BroadcastConstant step = sums.lo.combine(
       sums.hi, [](double lo, double hi) { return pow2(bitsToShed({lo, hi})); });
   term = {builder.rescale(term.codes, 0, 1 / step, 32), term.scale * step};
   term.codes.range =
       Interval{(sums.lo / step).range().lo, (sums.hi / step).range().hi}
           .outward();
-  Field rounding = step.map([](double each) { return each > 1 ? 0.5 : 0; });
+  BroadcastConstant rounding =
+      step.map([](double each) { return each > 1 ? 0.5 : 0; });
   sum.error += (rounding * term.scale).magnitude();
   return sum;
 }
 
 /// The contraction of one part of each operand.
-static Real accumulate(Builder &builder, const Contraction &contraction,
-                       const Term &input, const Weights &weights, Real bias,
-                       const Demand &demand, bool isWhole) {
+static ScaledSum accumulate(Builder &builder, const Contraction &contraction,
+                            const Term &input, const Weights &weights,
+                            ScaledSum bias, const Demand &demand,
+                            bool isWhole) {
   unsigned bits = input.codes.bits() == 8 ? 32 : 48;
-  Field scale = weights.term.scale * input.scale;
+  BroadcastConstant scale = weights.term.scale * input.scale;
   Sums sums(input.centred(), weights);
   Value biasCodes;
   if (contraction.weightBits) {
@@ -183,27 +188,30 @@ static Real accumulate(Builder &builder, const Contraction &contraction,
     // An int48 sum has room too, where the bits that it then sheds are spare.
     if (bits == 48 && scale.magnitude() * kWideBiasRoom <= demand.tolerance / 2)
       room = Interval::symmetric(pow2(31) * kWideBiasRoom).hull(room);
-    Field codes = (bias.offset / scale).rounded();
+    BroadcastConstant codes = (bias.offset / scale).rounded();
     codes = codes.clampedTo(room.lo - sums.lo, room.hi - sums.hi);
     bias.offset = bias.offset - codes * scale;
     sums.lo = sums.lo + codes;
     sums.hi = sums.hi + codes;
     Shape channels{contraction.resultShape.back()};
-    biasCodes = builder
-                    .constant(Field(channels, Field::Values(codes.values())),
-                              channels, bits)
-                    .value;
+    biasCodes =
+        builder
+            .constant(BroadcastConstant(
+                          channels, BroadcastConstant::Values(codes.values())),
+                      channels, bits)
+            .value;
   }
   Value sum = contraction.create(input, weights.term, biasCodes,
                                  builder.type(contraction.resultShape, bits));
-  Real result = bias + Term{{sum, sums.range()}, scale};
+  ScaledSum result = bias + Term{{sum, sums.range()}, scale};
   return bits == 48 ? leaveInt48(builder, result, sums, demand, isWhole)
                     : result;
 }
 
 /// Bytes are exact and fastest, but need a sum that fits int32.
-static unsigned chooseWidth(const Contraction &contraction, const Real &input,
-                            const Weights &bytes, const Demand &demand) {
+static unsigned chooseWidth(const Contraction &contraction,
+                            const ScaledSum &input, const Weights &bytes,
+                            const Demand &demand) {
   if (contraction.bytesOnly)
     return 8;
   Interval centred = input.term().centred();
@@ -230,8 +238,9 @@ Shape imageOfRows(int64_t rows) {
   return {width, rows / width};
 }
 
-Real contract(Builder &builder, const Contraction &contraction,
-              const Real &input, const Field &bias, const Demand &demand) {
+ScaledSum contract(Builder &builder, const Contraction &contraction,
+                   const ScaledSum &input, const BroadcastConstant &bias,
+                   const Demand &demand) {
 
   SmallVector<Weights> weights = contraction.weights(8);
   unsigned bits = chooseWidth(contraction, input, weights[0], demand);
@@ -239,7 +248,7 @@ Real contract(Builder &builder, const Contraction &contraction,
     weights = contraction.weights(16);
   SmallVector<Term> parts = cutIntoParts(builder, input.term(), bits);
 
-  Real result = Real::constant(bias);
+  ScaledSum result = ScaledSum::constant(bias);
   result.approximate = input.approximate;
   result.error = boundProduct(contraction.weightError,
                               contraction.count * input.range().magnitude());

@@ -13,8 +13,8 @@ struct Weights {
   /// Its scale is laid out like the result.
   Term term;
   /// The sums of the positive and of the negative weights behind each result.
-  Field positive;
-  Field negative;
+  BroadcastConstant positive;
+  BroadcastConstant negative;
 };
 
 struct Contraction {
@@ -39,8 +39,9 @@ struct Contraction {
 
 /// The result for a simple input, with `bias` along its last axis added. It is
 /// at the demand's target if that saves an op.
-Real contract(Builder &builder, const Contraction &contraction,
-              const Real &input, const Field &bias, const Demand &demand);
+ScaledSum contract(Builder &builder, const Contraction &contraction,
+                   const ScaledSum &input, const BroadcastConstant &bias,
+                   const Demand &demand);
 
 /// The height and width of an image with a pixel for each row of a matrix.
 Shape imageOfRows(int64_t rows);

@@ -6,13 +6,14 @@
 namespace mlir::tosa_rescale::qdq {
 
 static Term product(Builder &builder, Term x, Term y, int shift) {
-  if (builder.target.isNpu && x.codes.bits() + y.codes.bits() == 24) {
+  if (builder.target.fusesOperandRescales &&
+      x.codes.bits() + y.codes.bits() == 24) {
     x = widenTo16(builder, x);
     y = widenTo16(builder, y);
   }
   // On an NPU the rescales are free, and let each operand keep its own shape.
   if (x.zeroPoint != 0 || y.zeroPoint != 0 || x.codes.bits() == 1 ||
-      builder.target.isNpu) {
+      builder.target.fusesOperandRescales) {
     x.codes = builder.centre(x.codes, x.zeroPoint);
     y.codes = builder.centre(y.codes, y.zeroPoint);
   }
@@ -21,7 +22,7 @@ static Term product(Builder &builder, Term x, Term y, int shift) {
 }
 
 /// The product as a sum of products of parts that are small enough.
-static Real exactProduct(Builder &builder, const Term &x, const Term &y) {
+static ScaledSum exactProduct(Builder &builder, const Term &x, const Term &y) {
   if ((x.centred() * y.centred()).fits(32) && x.centred().fits(32) &&
       y.centred().fits(32))
     return product(builder, x, y, 0);
@@ -31,8 +32,8 @@ static Real exactProduct(Builder &builder, const Term &x, const Term &y) {
   return exactProduct(builder, high, y) + exactProduct(builder, low, y);
 }
 
-Real multiply(Builder &builder, const Real &x, const Real &y,
-              const Demand &demand) {
+ScaledSum multiply(Builder &builder, const ScaledSum &x, const ScaledSum &y,
+                   const Demand &demand) {
   // The factors of a square matter only up to the root of its window.
   bool isSquare = x.codes().value == y.codes().value &&
                   x.term().scale == y.term().scale &&
@@ -50,8 +51,8 @@ Real multiply(Builder &builder, const Real &x, const Real &y,
   bool good = rounding <= std::max(demand.tolerance / 2, inherited) &&
               x.term().centred().fits(32) && y.term().centred().fits(32);
 
-  Real result = good ? product(builder, x.term(), y.term(), shift)
-                     : exactProduct(builder, x.term(), y.term());
+  ScaledSum result = good ? product(builder, x.term(), y.term(), shift)
+                          : exactProduct(builder, x.term(), y.term());
   result.error = inherited + (good ? rounding : 0);
   result.approximate = x.approximate | y.approximate;
   return result;
@@ -84,15 +85,15 @@ Inverse invert(Builder &builder, Codes y, double power) {
   return {builder.multiply(r, correction, kBits + root), exponent};
 }
 
-Real toFixedPoint(Builder &builder, const Inverse &inverse, double power,
-                  double least) {
+ScaledSum toFixedPoint(Builder &builder, const Inverse &inverse, double power,
+                       double least) {
   int shift = llvm::countl_zero(uint32_t(std::max(least, 1.0))) - 1;
   int largest = power == 1 ? shift : shift / 2;
   Codes down =
       builder.clamp(builder.subtractFrom(largest, inverse.exponent), {0, 31});
   double unit = std::exp2(largest - Inverse::kMantissaBits - 31 * power);
   Codes codes = builder.shiftRight(inverse.mantissa, down);
-  Real result = Term{codes, unit};
+  ScaledSum result = Term{codes, unit};
   result.error = unit / 2;
   return result;
 }

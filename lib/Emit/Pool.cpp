@@ -13,8 +13,9 @@ Shape Window::resultShape(ArrayRef<int64_t> input) const {
   return shape;
 }
 
-std::optional<Real> averagePool(Builder &builder, const Real &x,
-                                const Window &window, const Demand &demand) {
+std::optional<ScaledSum> averagePool(Builder &builder, const ScaledSum &x,
+                                     const Window &window,
+                                     const Demand &demand) {
   const Term &term = x.term();
   if (!demand.target || demand.target->bits != term.codes.bits())
     return std::nullopt;
@@ -23,8 +24,9 @@ std::optional<Real> averagePool(Builder &builder, const Real &x,
   double scale = demand.target->scale.scalar();
   bool legal = bits == 8 ? Interval::ofBits(8).contains(term.zeroPoint)
                          : term.zeroPoint == 0 && zeroPoint == 0;
-  if (!builder.target.hasAllWindows && window.pad != Shape(4, 0))
-    legal &= *llvm::max_element(window.kernel) <= 8;
+  if (window.pad != Shape(4, 0))
+    legal &=
+        *llvm::max_element(window.kernel) <= builder.target.maxPaddedPoolKernel;
   double slip = std::abs(scale - x.scale()) * term.magnitude();
   if (!legal || slip > x.spare(demand.tolerance) ||
       term.magnitude() * countOf(window.kernel) > pow2(30))
@@ -37,8 +39,8 @@ std::optional<Real> averagePool(Builder &builder, const Real &x,
   return x.as({Codes::unknown(pooled), scale, zeroPoint}, slip);
 }
 
-Real sumWindows(Builder &builder, const Real &x, const Window &window,
-                const Demand &demand, const Field &taps) {
+ScaledSum sumWindows(Builder &builder, const ScaledSum &x, const Window &window,
+                     const Demand &demand, const BroadcastConstant &taps) {
   Shape shape = window.resultShape(x.codes().shape());
   double count = countOf(window.kernel);
   Shape kernel{window.kernel[0], window.kernel[1], 1, 1};

@@ -17,13 +17,14 @@ struct Window {
 
 /// AVG_POOL2D rounds at its input's scale, so it keeps the promise only where
 /// that is the demand's target. Empty elsewhere.
-std::optional<Real> averagePool(Builder &builder, const Real &x,
-                                const Window &window, const Demand &demand);
+std::optional<ScaledSum> averagePool(Builder &builder, const ScaledSum &x,
+                                     const Window &window,
+                                     const Demand &demand);
 
 /// The exact sums, by a depthwise convolution. `taps` are small positive
 /// weights along the kernel's two axes.
-Real sumWindows(Builder &builder, const Real &x, const Window &window,
-                const Demand &demand, const Field &taps = 1);
+ScaledSum sumWindows(Builder &builder, const ScaledSum &x, const Window &window,
+                     const Demand &demand, const BroadcastConstant &taps = 1);
 
 } // namespace mlir::tosa_rescale::qdq
 

@@ -20,8 +20,8 @@ static Term exactSum(Builder &builder, const Term &x, int64_t axis) {
 
 /// Sheds low bits if the tolerance allows. Otherwise it sums exactly, in chunks
 /// or with the high and low bits apart.
-static Real sumAlong(Builder &builder, const Term &x, int64_t axis,
-                     double tolerance) {
+static ScaledSum sumAlong(Builder &builder, const Term &x, int64_t axis,
+                          double tolerance) {
   double count = x.codes.shape()[axis];
   if ((x.centred() * count).fits(32))
     return exactSum(builder, x, axis);
@@ -31,7 +31,7 @@ static Real sumAlong(Builder &builder, const Term &x, int64_t axis,
   if (error <= tolerance && shed < 31) {
     Codes codes =
         builder.shiftRight(builder.centre(x.codes, x.zeroPoint), shed);
-    Real sum = exactSum(builder, {codes, x.scale * pow2(shed)}, axis);
+    ScaledSum sum = exactSum(builder, {codes, x.scale * pow2(shed)}, axis);
     sum.error = error;
     return sum;
   }
@@ -48,7 +48,7 @@ static Real sumAlong(Builder &builder, const Term &x, int64_t axis,
   Codes codes = builder.reshape(builder.centre(x.codes, x.zeroPoint), shape);
   codes = builder.reshape(builder.padTo(codes, 1, chunks * length, 0),
                           {shape[0], chunks, length, shape[2]});
-  Real sum =
+  ScaledSum sum =
       sumAlong(builder, exactSum(builder, {codes, x.scale}, 2), 1, tolerance);
   for (Term &term : sum.terms)
     term.codes = builder.reshape(term.codes, reduced);
@@ -56,12 +56,12 @@ static Real sumAlong(Builder &builder, const Term &x, int64_t axis,
 }
 
 /// A sum over axes between the first and the last, in a form made for images.
-static std::optional<Real> sumAsImage(Builder &builder, const Real &x,
-                                      ArrayRef<int64_t> axes,
-                                      const Demand &demand) {
+static std::optional<ScaledSum> sumAsImage(Builder &builder, const ScaledSum &x,
+                                           ArrayRef<int64_t> axes,
+                                           const Demand &demand) {
   ArrayRef<int64_t> shape = x.codes().shape();
   int64_t channels = countOf(shape.drop_front(axes.back() + 1));
-  if (!builder.target.isNpu || !x.term().isNarrow() || channels < 8 ||
+  if (!x.term().isNarrow() || channels < 8 ||
       axes.back() - axes.front() + 1 != int64_t(axes.size()))
     return std::nullopt;
   ArrayRef<int64_t> summed = shape.slice(axes.front(), axes.size());
@@ -69,7 +69,7 @@ static std::optional<Real> sumAsImage(Builder &builder, const Real &x,
       summed.size() == 2 ? Shape(summed) : imageOfRows(countOf(summed));
   if (std::max(size[0], size[1]) > 128)
     return std::nullopt;
-  Real image = x.with(
+  ScaledSum image = x.with(
       builder.reshape(x.codes(), {countOf(shape.take_front(axes.front())),
                                   size[0], size[1], channels}));
 
@@ -80,13 +80,13 @@ static std::optional<Real> sumAsImage(Builder &builder, const Real &x,
       return mean;
   if (costs.reduceSum <= inStrips || !(x.term().centred() * size[0]).fits(16))
     return std::nullopt;
-  Real strips = sumWindows(builder, image, {{size[0], 1}}, {});
+  ScaledSum strips = sumWindows(builder, image, {{size[0], 1}}, {});
   return sumWindows(builder, toInt16(builder, strips, {}), {{1, size[1]}},
                     demand);
 }
 
-Real sumOver(Builder &builder, const Real &x, ArrayRef<int64_t> axes,
-             const Demand &demand) {
+ScaledSum sumOver(Builder &builder, const ScaledSum &x, ArrayRef<int64_t> axes,
+                  const Demand &demand) {
   if (axes.empty())
     return x;
   // Neighbouring axes are summed as one.
@@ -97,12 +97,12 @@ Real sumOver(Builder &builder, const Real &x, ArrayRef<int64_t> axes,
     if (llvm::is_contained(axes, axis - 1))
       merged[axis] *= std::exchange(merged[axis - 1], 1);
   }
-  if (std::optional<Real> sum = sumAsImage(builder, x, axes, demand)) {
+  if (std::optional<ScaledSum> sum = sumAsImage(builder, x, axes, demand)) {
     for (Term &term : sum->terms)
       term.codes = builder.reshape(term.codes, reduced);
     return *sum;
   }
-  Real sum = x.with(builder.reshape(x.codes(), merged));
+  ScaledSum sum = x.with(builder.reshape(x.codes(), merged));
   sum.error = boundProduct(x.error, remaining);
   for (int64_t axis : llvm::reverse(axes)) {
     if (merged[axis] == 1)
@@ -111,7 +111,7 @@ Real sumOver(Builder &builder, const Real &x, ArrayRef<int64_t> axes,
     double share =
         demand.tolerance / (2 * axes.size() * sum.terms.size() * remaining);
     for (const Term &term : std::exchange(sum.terms, {})) {
-      Real part = sumAlong(builder, term, axis, share);
+      ScaledSum part = sumAlong(builder, term, axis, share);
       part.error *= remaining;
       sum = sum + part;
     }

@@ -1,4 +1,4 @@
-// Rounds values in flight to a given quantization, or to a common one.
+// Rounds scaled sums to a given quantization, or to a common one.
 
 #include "Emit/Arithmetic.h"
 
@@ -9,7 +9,7 @@ static bool isSameScale(double a, double b) {
   return std::abs(a - b) <= a * pow2(-45);
 }
 
-bool hasQuantization(const Real &x, const Quantization &quantization) {
+bool hasQuantization(const ScaledSum &x, const Quantization &quantization) {
   return x.isSimple() && quantization.isPerTensor() &&
          x.codes().bits() == quantization.bits &&
          x.term().zeroPoint == quantization.zeroPoint.scalar() &&
@@ -17,8 +17,8 @@ bool hasQuantization(const Real &x, const Quantization &quantization) {
 }
 
 /// One rescale can finish this value.
-static bool isRescalable(const Real &x, unsigned bits) {
-  if (x.terms.size() != 1 || x.offset != Field(0))
+static bool isRescalable(const ScaledSum &x, unsigned bits) {
+  if (x.terms.size() != 1 || x.offset != BroadcastConstant(0))
     return false;
   const Term &term = x.term();
   return term.scale.range().lo > 0 && term.magnitude() <= INT32_MAX + 1.0 &&
@@ -28,8 +28,8 @@ static bool isRescalable(const Real &x, unsigned bits) {
 }
 
 /// Nothing saturates an int32 result, so the input is clamped first.
-static Real rescaleToInt32(Builder &builder, Real x, double step,
-                           Interval codes) {
+static ScaledSum rescaleToInt32(Builder &builder, ScaledSum x, double step,
+                                Interval codes) {
   // From this gain on, every input but zero saturates.
   double gain = std::min(x.scale() / step, codes.magnitude() + 1);
   Interval inputs = (codes * (1 / gain)).outward();
@@ -48,10 +48,12 @@ static Real rescaleToInt32(Builder &builder, Real x, double step,
   return x.as({result}, result.range.magnitude() * slip * step);
 }
 
-Real requantize(Builder &builder, Real x, const Quantization &quantization) {
+ScaledSum requantize(Builder &builder, ScaledSum x,
+                     const Quantization &quantization) {
   const auto &[scale, zeroPoint, range, bits, unused] = quantization;
-  auto finish = [&](Codes codes, const Real &before) {
-    Real result = Real::dequantized(builder.clamp(codes, range), quantization);
+  auto finish = [&](Codes codes, const ScaledSum &before) {
+    ScaledSum result =
+        ScaledSum::dequantized(builder.clamp(codes, range), quantization);
     result.error = before.error;
     result.approximate = before.approximate;
     return result;
@@ -61,17 +63,18 @@ Real requantize(Builder &builder, Real x, const Quantization &quantization) {
 
   // RESCALE has one output scale, and a zero point only on int8. Anything else
   // goes into the value beforehand.
-  if (!quantization.isPerTensor() || (bits > 8 && zeroPoint != Field(0))) {
-    Real steps = x * (1 / scale) + Real::constant(zeroPoint);
+  if (!quantization.isPerTensor() ||
+      (bits > 8 && zeroPoint != BroadcastConstant(0))) {
+    ScaledSum steps = x * (1 / scale) + ScaledSum::constant(zeroPoint);
     steps = requantize(builder, steps, {1, 0, range, bits});
     return finish(steps.codes(), steps * scale.range().lo);
   }
 
   Demand demand = Demand::of(quantization);
   if (x.approximate && bits <= 16)
-    demand.tolerance *= std::max(demand.leeway / 12, 2.0);
-  if (Real tidied = tidy(x, demand); isRescalable(tidied, bits))
-    x = tidied;
+    demand.tolerance *= std::max(demand.compositeFactor / 12, 2.0);
+  if (ScaledSum merged = mergeTerms(x, demand); isRescalable(merged, bits))
+    x = merged;
   else
     x = collapse(builder, x, demand);
   if (bits == 32) {
@@ -84,12 +87,12 @@ Real requantize(Builder &builder, Real x, const Quantization &quantization) {
                 x);
 }
 
-Real toInt16(Builder &builder, const Real &x, Interval window) {
+ScaledSum toInt16(Builder &builder, const ScaledSum &x, Interval window) {
   if (x.term().isNarrow())
     return x;
   double reach = x.range().clampedTo(window).magnitude();
   double step = std::max(x.scale(), reach / INT16_MAX);
-  Real narrow = requantize(builder, x, Quantization::symmetric(step, 16));
+  ScaledSum narrow = requantize(builder, x, Quantization::symmetric(step, 16));
   double rounding = step == x.scale() ? 0 : step / 2;
   narrow.error += rounding;
   if (!x.codes().shape().empty())
@@ -98,37 +101,38 @@ Real toInt16(Builder &builder, const Real &x, Interval window) {
 }
 
 /// Constants have no terms until they are given a quantization.
-static Real place(Builder &builder, const Real &x, int64_t rank,
-                  const Quantization &quantization) {
+static ScaledSum place(Builder &builder, const ScaledSum &x, int64_t rank,
+                       const Quantization &quantization) {
   if (!x.terms.empty())
     return requantize(builder, x, quantization);
-  Field codes = quantization.quantize(x.offset);
+  BroadcastConstant codes = quantization.quantize(x.offset);
   Shape shape = broadcastShape(codes.shape(), Shape(rank, 1));
-  return Real::dequantized(builder.constant(codes, shape, quantization.bits),
-                           quantization);
+  return ScaledSum::dequantized(
+      builder.constant(codes, shape, quantization.bits), quantization);
 }
 
 /// The error of putting `x` into `quantization`, if its codes need no change.
-static double errorAsItIs(const Real &x, const Quantization &quantization,
+static double errorAsItIs(const ScaledSum &x, const Quantization &quantization,
                           Interval window) {
   if (!x.terms.empty())
     return hasQuantization(x, quantization) ? 0 : kInfinity;
-  Field held = quantization.dequantize(quantization.quantize(x.offset));
+  BroadcastConstant held =
+      quantization.dequantize(quantization.quantize(x.offset));
   return (held.clampedTo(window) - x.offset.clampedTo(window)).magnitude();
 }
 
-static Quantization commonQuantization(ArrayRef<Real> values,
+static Quantization commonQuantization(ArrayRef<ScaledSum> values,
                                        const Demand &demand) {
   double reach = 1e-290;
-  for (const Real &x : values)
+  for (const ScaledSum &x : values)
     reach = std::max(reach, x.range().clampedTo(demand.window).magnitude());
-  for (const Real &x : values) {
+  for (const ScaledSum &x : values) {
     // With a target, wide codes would only be carried along in vain.
     if (!x.isSimple() || (demand.target && !x.term().isNarrow()))
       continue;
     Quantization own{x.scale(), x.term().zeroPoint,
                      Interval::ofBits(x.codes().bits()), x.codes().bits()};
-    if (llvm::all_of(values, [&](const Real &other) {
+    if (llvm::all_of(values, [&](const ScaledSum &other) {
           return errorAsItIs(other, own, demand.window) <= demand.tolerance / 8;
         }))
       return own;
@@ -139,7 +143,7 @@ static Quantization commonQuantization(ArrayRef<Real> values,
   // A power-of-two gain leaves the finest operand exact, and a carrier as it
   // is.
   double finest = kInfinity;
-  for (const Real &x : values)
+  for (const ScaledSum &x : values)
     if (x.isSimple())
       finest = std::min(finest, x.scale());
   if (finest < kInfinity)
@@ -148,16 +152,16 @@ static Quantization commonQuantization(ArrayRef<Real> values,
   return {unit, 0, Interval::symmetric(std::ceil(reach / unit) + 1), 32};
 }
 
-SmallVector<Real> unify(Builder &builder, SmallVector<Real> values,
-                        int64_t rank, const Demand &demand) {
+SmallVector<ScaledSum> unify(Builder &builder, SmallVector<ScaledSum> values,
+                             int64_t rank, const Demand &demand) {
   // A wide value can keep its scale if its offset is a whole number of steps.
-  for (Real &x : values)
+  for (ScaledSum &x : values)
     if (x.terms.size() == 1 && !x.term().isNarrow())
-      if (Real tidied = tidy(x, demand.within(0)); tidied.isSimple())
-        x = tidied;
+      if (ScaledSum merged = mergeTerms(x, demand.within(0)); merged.isSimple())
+        x = merged;
   Quantization common = commonQuantization(values, demand);
-  return llvm::map_to_vector(values, [&](const Real &x) {
-    Real result = place(builder, x, rank, common);
+  return llvm::map_to_vector(values, [&](const ScaledSum &x) {
+    ScaledSum result = place(builder, x, rank, common);
     // Rounding to the target is the quantize itself, and no error.
     if (common != demand.target)
       result.error += std::min(errorAsItIs(x, common, demand.window),

@@ -29,10 +29,11 @@ struct Rescale {
 static Value emit(Builder &builder, Value input, const Rescale &rescale) {
   Shape channels{int64_t(rescale.multipliers.size())};
   auto constant = [&](auto member, unsigned bits) {
-    Field::Values values;
+    BroadcastConstant::Values values;
     for (const Multiplier &multiplier : rescale.multipliers)
       values.push_back(multiplier.*member);
-    return builder.constant(Field(channels, values), channels, bits).value;
+    return builder.constant(BroadcastConstant(channels, values), channels, bits)
+        .value;
   };
   bool scale32 = bitsOf(input) != 48; // R4
   return builder.create<RescaleOp>(
@@ -70,28 +71,31 @@ Codes Builder::centre(Codes a, double zeroPoint) {
   if (a.bits() < 32 && isLegalZeroPoint(a.bits(), zeroPoint))
     return rescale(a, zeroPoint, 1, 32);
   // An NPU fuses a subtraction only if both operands have one type.
-  if (target.isNpu && a.bits() == 16 &&
+  if (target.fusesOperandRescales && a.bits() == 16 &&
       Interval::ofBits(16).contains(zeroPoint))
     return subtract(a, constant(zeroPoint, Shape(a.shape().size(), 1), 16));
   return zeroPoint == 0 ? a : subtract(a, zeroPoint);
 }
 
-Codes Builder::rescale(Codes a, double zeroPoint, const Field &wanted,
-                       unsigned bits, double outputZeroPoint) {
+Codes Builder::rescale(Codes a, double zeroPoint,
+                       const BroadcastConstant &wanted, unsigned bits,
+                       double outputZeroPoint) {
   if (!isLegalZeroPoint(a.bits(), zeroPoint) || a.bits() == 1)
     a = centre(a, std::exchange(zeroPoint, 0));
-  if (a.bits() == bits && wanted == Field(1) && zeroPoint == outputZeroPoint)
+  if (a.bits() == bits && wanted == BroadcastConstant(1) &&
+      zeroPoint == outputZeroPoint)
     return a;
 
   // R2: from this gain on, every input but zero saturates.
-  Field gain = wanted.clampedTo({0, bits < 32 ? pow2(bits) : INT32_MAX});
+  BroadcastConstant gain =
+      wanted.clampedTo({0, bits < 32 ? pow2(bits) : INT32_MAX});
   Rescale rescale{{}, bits, zeroPoint, outputZeroPoint};
   for (double each : gain.values())
     rescale.multipliers.push_back(
         Multiplier::nearest(each, a.bits() == 48 ? 16 : 32));
   Interval input = a.range - zeroPoint;
   // The second stage after an int48 sum cannot fuse into the convolution.
-  if (target.isNpu && !gain.isUniform() && a.bits() == 32 &&
+  if (target.fusesResultRescale && !gain.isUniform() && a.bits() == 32 &&
       a.value.getDefiningOp<RescaleOp>() &&
       shareShift(rescale.multipliers, input,
                  Quantization::multiplierError(bits)) &&
@@ -112,7 +116,7 @@ Codes Builder::rescale(Codes a, double zeroPoint, const Field &wanted,
   }
   if (!legal) {
     // Inputs beyond these limits saturate anyway.
-    Field limit = gain.map([&](double each) {
+    BroadcastConstant limit = gain.map([&](double each) {
       return std::min(std::ceil(pow2(bits) / each), double(INT32_MAX));
     });
     a = limit.isUniform() ? clamp(a, Interval::symmetric(limit.scalar()))

@@ -81,8 +81,8 @@ std::vector<char> StoredElements::packed() const {
   return result;
 }
 
-Field::Values StoredElements::numbers(bool isUnsigned) const {
-  Field::Values values;
+BroadcastConstant::Values StoredElements::numbers(bool isUnsigned) const {
+  BroadcastConstant::Values values;
   values.reserve(countOf(view.shape));
   unsigned width = element.getIntOrFloatBitWidth();
   isUnsigned |= element.isUnsignedInteger() || width == 1;
@@ -107,7 +107,7 @@ Field::Values StoredElements::numbers(bool isUnsigned) const {
 
 static QuantizedConstant moved(QuantizedConstant constant,
                                function_ref<View(const View &)> move) {
-  for (Field *field :
+  for (BroadcastConstant *field :
        {&constant.quantization.scale, &constant.quantization.zeroPoint})
     *field = field->moved(constant.codes.view.shape, move);
   constant.codes.view = move(constant.codes.view);
@@ -122,7 +122,7 @@ QuantizedConstant::transposed(ArrayRef<int64_t> permutation) const {
 
 QuantizedConstant QuantizedConstant::reshaped(ArrayRef<int64_t> shape) const {
   QuantizedConstant result = *this;
-  for (Field *field :
+  for (BroadcastConstant *field :
        {&result.quantization.scale, &result.quantization.zeroPoint})
     *field = field->reshaped(codes.view.shape, shape);
   if (std::optional<View> view = codes.view.reshaped(shape))
@@ -132,8 +132,8 @@ QuantizedConstant QuantizedConstant::reshaped(ArrayRef<int64_t> shape) const {
   return result;
 }
 
-Field QuantizedConstant::signedCodes() const {
-  return Field(codes.view.shape, codes.numbers(isUnsigned)) -
+BroadcastConstant QuantizedConstant::signedCodes() const {
+  return BroadcastConstant(codes.view.shape, codes.numbers(isUnsigned)) -
          quantization.unsignedOffset;
 }
 
@@ -189,12 +189,13 @@ Constants::Constants(Operation *root) {
   });
 }
 
-static Field concatenate(Operation *op, ArrayRef<Field> operands) {
+static BroadcastConstant concatenate(Operation *op,
+                                     ArrayRef<BroadcastConstant> operands) {
   ArrayRef<int64_t> shape = shapeOf(op->getResult(0));
-  Field::Values values(countOf(shape));
+  BroadcastConstant::Values values(countOf(shape));
   Shape begin(shape.size(), 0);
   for (auto [operand, field] : llvm::zip(op->getOperands(), operands)) {
-    Field::Values part = field.expanded(shapeOf(operand));
+    BroadcastConstant::Values part = field.expanded(shapeOf(operand));
     View::of(shape)
         .sliced(begin, shapeOf(operand))
         .forEach([&, next = part.begin()](int64_t i) mutable {
@@ -202,12 +203,12 @@ static Field concatenate(Operation *op, ArrayRef<Field> operands) {
         });
     begin[axisOf(op)] += shapeOf(operand)[axisOf(op)];
   }
-  return Field(shape, std::move(values));
+  return BroadcastConstant(shape, std::move(values));
 }
 
 /// Packs codes into the integer type of their quantization.
-static QuantizedConstant store(const Field &codes, Quantization quantization,
-                               Value value) {
+static QuantizedConstant store(const BroadcastConstant &codes,
+                               Quantization quantization, Value value) {
   size_t size = quantization.bits / 8;
   std::vector<char> bytes(codes.values().size() * size);
   withIntegerType(size, [&]<typename T>(T) {
@@ -236,14 +237,14 @@ std::optional<QuantizedConstant> Constants::quantized(Value value) {
       return QuantizedConstant{
           *stored, *quantization,
           !cast<quant::QuantizedType>(elementOf(value)).isSigned()};
-    Field codes = evaluate(source).map([&](double code) {
+    BroadcastConstant codes = evaluate(source).map([&](double code) {
       double offset = quantization->unsignedOffset;
       return code < 0 ? code + offset : code - offset;
     });
     return store(codes, *quantization, value);
   }
   if (isa<tosa::ConcatOp>(op)) {
-    SmallVector<Field> codes, scales, zeroPoints;
+    SmallVector<BroadcastConstant> codes, scales, zeroPoints;
     unsigned bits = 8;
     for (Value operand : op->getOperands()) {
       std::optional<QuantizedConstant> part = quantized(operand);
@@ -268,10 +269,10 @@ std::optional<QuantizedConstant> Constants::quantized(Value value) {
   return change ? moved(*source, change) : source->reshaped(shapeOf(value));
 }
 
-Field Constants::evaluate(Value value) {
+BroadcastConstant Constants::evaluate(Value value) {
   if (auto cached = small.find(value); cached != small.end())
     return cached->second;
-  Field field = compute(value.getDefiningOp());
+  BroadcastConstant field = compute(value.getDefiningOp());
   if (field.values().size() <= kMaxCachedElements)
     small[value] = field;
   return field;
@@ -280,11 +281,11 @@ Field Constants::evaluate(Value value) {
 std::optional<double> Constants::scalar(Value value) {
   if (!contains(value))
     return std::nullopt;
-  Field field = evaluate(value);
+  BroadcastConstant field = evaluate(value);
   return field.isUniform() ? std::optional(field.scalar()) : std::nullopt;
 }
 
-Field Constants::compute(Operation *op) {
+BroadcastConstant Constants::compute(Operation *op) {
   Value result = op->getResult(0);
   ArrayRef<int64_t> shape = shapeOf(result);
   if (Quantization::of(result))
@@ -294,7 +295,7 @@ Field Constants::compute(Operation *op) {
     StoredElements stored = *StoredElements::of(result);
     if (llvm::all_of(stored.view.strides, [](int64_t s) { return s == 0; }))
       stored.view = View::of({});
-    return Field(stored.view.shape, stored.numbers());
+    return BroadcastConstant(stored.view.shape, stored.numbers());
   }
 
   Value source = op->getOperand(0);
@@ -305,9 +306,9 @@ Field Constants::compute(Operation *op) {
       return code < 0 ? code + offset : code - offset;
     });
   }
-  SmallVector<Field> operands = llvm::map_to_vector(
+  SmallVector<BroadcastConstant> operands = llvm::map_to_vector(
       foldedOperands(op), [&](Value operand) { return evaluate(operand); });
-  const Field &x = operands.front();
+  const BroadcastConstant &x = operands.front();
   if (auto change = viewChange(op))
     return x.moved(shapeOf(source), change);
   if (isa<tosa::ReshapeOp>(op))

@@ -21,7 +21,7 @@ struct StoredElements {
 
   /// The elements as `size`-byte values in row-major order.
   std::vector<char> packed() const;
-  Field::Values numbers(bool isUnsigned = false) const;
+  BroadcastConstant::Values numbers(bool isUnsigned = false) const;
 };
 
 /// A dequantized constant, with its codes as they are stored.
@@ -33,7 +33,7 @@ struct QuantizedConstant {
   QuantizedConstant transposed(ArrayRef<int64_t> permutation) const;
   QuantizedConstant reshaped(ArrayRef<int64_t> shape) const;
   /// The signed codes that `quantization` describes.
-  Field signedCodes() const;
+  BroadcastConstant signedCodes() const;
 };
 
 class Constants {
@@ -42,7 +42,7 @@ public:
 
   bool contains(Value value) const { return members.contains(value); }
   /// The real values of a member.
-  Field evaluate(Value value);
+  BroadcastConstant evaluate(Value value);
   /// The value of a member whose elements are all equal.
   std::optional<double> scalar(Value value);
   /// A member that is a dequantize, perhaps transposed, reshaped, sliced or
@@ -50,10 +50,10 @@ public:
   std::optional<QuantizedConstant> quantized(Value value);
 
 private:
-  Field compute(Operation *op);
+  BroadcastConstant compute(Operation *op);
 
   DenseSet<Value> members;
-  DenseMap<Value, Field> small;
+  DenseMap<Value, BroadcastConstant> small;
 };
 
 } // namespace mlir::tosa_rescale::qdq

@@ -18,7 +18,7 @@ Demand Demand::of(const Quantization &quantization) {
   return demand;
 }
 
-Demand Demand::before(const Field &gain) const {
+Demand Demand::before(const BroadcastConstant &gain) const {
   Demand demand = within(tolerance / std::max(gain.magnitude(), 1e-300));
   Interval inverse =
       gain.map([](double g) { return g == 0 ? 0 : 1 / g; }).range();
@@ -36,11 +36,11 @@ Demand Demand::before(const Field &gain) const {
 Demand Demand::merged(const Demand &other) const {
   if (target && target == other.target)
     return {window.hull(other.window), std::min(tolerance, other.tolerance),
-            leeway, target};
+            compositeFactor, target};
   // Each reader now has to round again, and needs some of the tolerance.
   auto share = [](const Demand &d) { return d.tolerance / (d.target ? 2 : 1); };
   return {window.hull(other.window), std::min(share(*this), share(other)),
-          std::min(leeway, other.leeway)};
+          std::min(compositeFactor, other.compositeFactor)};
 }
 
 Quantization clampedQuantization(Quantization quantization, Interval limits) {
@@ -50,8 +50,8 @@ Quantization clampedQuantization(Quantization quantization, Interval limits) {
 }
 
 Demands::Demands(Operation *root, ArrayRef<Join> joins, Constants &constants,
-                 Ranges &ranges, Stretches &stretches)
-    : constants(constants), ranges(ranges), stretches(stretches) {
+                 Ranges &ranges, ElementwiseChains &chains)
+    : constants(constants), ranges(ranges), chains(chains) {
   auto joinOfSender = indexSenders(joins);
 
   DenseMap<const Join *, int> changes;
@@ -95,7 +95,7 @@ std::optional<Demand> Demands::demandOn(Operation *op) const {
     bool absorbed =
         constants.contains(result)
             ? llvm::all_of(op->getUsers(), llvm::IsaPred<DequantizeOp>)
-            : stretches.isInner(quantize) && !find(result);
+            : chains.isInner(quantize) && !find(result);
     if (absorbed)
       return std::nullopt;
     return Demand::of(*Quantization::of(result));
@@ -135,13 +135,13 @@ void Demands::propagate(Operation *op, const Demand &demand) {
     return merge(op->getOperand(0), Demand());
   if (constants.contains(result))
     return;
-  if (stretches.isTabulated(result)) {
-    Value root = stretches.endingAt(result).root;
-    if (stretches.bitsOfRoot(root) <= 16)
+  if (chains.isTabulated(result)) {
+    Value root = chains.endingAt(result).root;
+    if (chains.bitsOfRoot(root) <= 16)
       return need(op, root, {});
     // A table resolves at most 20 bits of the inputs that matter.
-    Interval live = stretches.liveInputs(result, ranges.of(root), demand.window,
-                                         demand.tolerance);
+    Interval live = chains.liveInputs(result, ranges.of(root), demand.window,
+                                      demand.tolerance);
     double reach = std::min(live.magnitude(), 256.0);
     return need(op, root,
                 {live + Interval::symmetric(reach), reach * pow2(-24)});
@@ -213,8 +213,8 @@ void Demands::propagatePrimitive(Operation *op, const Demand &demand) {
     // Each side matters only as far as the other reaches.
     for (int side : {0, 1}) {
       Interval other = ranges.of(op->getOperand(!side));
-      double margin =
-          std::max(other.magnitude(), ranges.grainOf(op->getOperand(side)));
+      double margin = std::max(other.magnitude(),
+                               ranges.finestStepOf(op->getOperand(side)));
       need(op, op->getOperand(side), {other + Interval::symmetric(margin)});
     }
     return;
@@ -223,7 +223,7 @@ void Demands::propagatePrimitive(Operation *op, const Demand &demand) {
     return need(op, op->getOperand(0), demand.before(-1));
   if (isa<AbsOp>(op))
     return eachFloat({Interval::symmetric(demand.window.magnitude()),
-                      tolerance / 2, demand.leeway});
+                      tolerance / 2, demand.compositeFactor});
   if (isa<AddOp, SubOp>(op)) {
     Interval a = ranges.of(op->getOperand(0)), b = ranges.of(op->getOperand(1));
     bool add = isa<AddOp>(op);
@@ -231,10 +231,11 @@ void Demands::propagatePrimitive(Operation *op, const Demand &demand) {
                               [&](Value v) { return constants.contains(v); });
     double share = tolerance / (both ? 3 : 2);
     need(op, op->getOperand(0),
-         {add ? demand.window - b : demand.window + b, share, demand.leeway});
-    return need(
-        op, op->getOperand(1),
-        {add ? demand.window - a : a - demand.window, share, demand.leeway});
+         {add ? demand.window - b : demand.window + b, share,
+          demand.compositeFactor});
+    return need(op, op->getOperand(1),
+                {add ? demand.window - a : a - demand.window, share,
+                 demand.compositeFactor});
   }
   if (isa<MulOp>(op))
     for (int side : {0, 1})
@@ -245,9 +246,9 @@ void Demands::propagatePrimitive(Operation *op, const Demand &demand) {
     Interval window =
         Interval::symmetric(std::sqrt(std::max(demand.window.hi, 0.0)));
     double largest = ranges.of(op->getOperand(0)).clampedTo(window).magnitude();
-    return need(
-        op, op->getOperand(0),
-        {window, tolerance / std::max(6 * largest, 1e-300), demand.leeway});
+    return need(op, op->getOperand(0),
+                {window, tolerance / std::max(6 * largest, 1e-300),
+                 demand.compositeFactor});
   }
   if (isa<MulOp, MatMulOp, Conv2DOp, Conv3DOp, DepthwiseConv2DOp,
           TransposeConv2DOp>(op)) {

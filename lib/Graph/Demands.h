@@ -6,8 +6,8 @@
 #define TOSA_RESCALE_GRAPH_DEMANDS_H
 
 #include "Graph/Composites.h"
+#include "Graph/ElementwiseChains.h"
 #include "Graph/Ranges.h"
-#include "Graph/Stretches.h"
 
 namespace mlir::tosa_rescale::qdq {
 
@@ -17,16 +17,16 @@ struct Demand {
   /// The error to aim for. Zero asks for the best that is possible.
   double tolerance = 0;
   /// How many tolerances a softmax or a normalization may use up.
-  double leeway = 1;
+  double compositeFactor = 1;
   /// Set if every reader is this quantize, or commutes with it. The value may
   /// then be quantized at once.
   std::optional<Quantization> target;
 
   static Demand of(const Quantization &quantization);
   /// For a value that is multiplied by `gain` before it is read.
-  Demand before(const Field &gain) const;
+  Demand before(const BroadcastConstant &gain) const;
   /// With no target, any window, and this tolerance.
-  Demand within(double error) const { return {{}, error, leeway}; }
+  Demand within(double error) const { return {{}, error, compositeFactor}; }
   Demand merged(const Demand &other) const;
 
   bool operator==(const Demand &) const = default;
@@ -41,7 +41,7 @@ constexpr double kSoftmaxReach = 21;
 class Demands {
 public:
   Demands(Operation *root, ArrayRef<Join> joins, Constants &constants,
-          Ranges &ranges, Stretches &stretches);
+          Ranges &ranges, ElementwiseChains &chains);
 
   /// Null for a value that no integer result depends on.
   const Demand *find(Value value) const {
@@ -70,7 +70,7 @@ private:
 
   Constants &constants;
   Ranges &ranges;
-  Stretches &stretches;
+  ElementwiseChains &chains;
   DenseMap<Value, Demand> demands;
   DenseMap<Operation *, SmallVector<Value, 2>> inputs;
   DenseMap<const Join *, Demand> carried;

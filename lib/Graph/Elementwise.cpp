@@ -82,8 +82,9 @@ Interval limitsOf(ClampOp op) {
           cast<FloatAttr>(op.getMaxVal()).getValueAsDouble()};
 }
 
-Field evaluateElementwise(Operation *op, ArrayRef<Field> operands) {
-  const Field &x = operands.front();
+BroadcastConstant evaluateElementwise(Operation *op,
+                                      ArrayRef<BroadcastConstant> operands) {
+  const BroadcastConstant &x = operands.front();
   Value result = op->getResult(0);
   if (Unary function = unaryFunction(op))
     return x.map(function);
@@ -126,7 +127,7 @@ Interval boundElementwise(Operation *op, ArrayRef<Interval> operands) {
     return {0, 1};
   auto monotone = [&](Interval domain) {
     auto at = [&](double point) {
-      return evaluateElementwise(op, Field(point)).range();
+      return evaluateElementwise(op, BroadcastConstant(point)).range();
     };
     return at(domain.lo).hull(at(domain.hi));
   };

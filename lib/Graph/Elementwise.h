@@ -15,7 +15,8 @@ OperandRange elementwiseOperands(Operation *op);
 bool isArithmetic(Operation *op);
 
 /// The op's result. A boolean is 0 or 1; a quantized value is its real value.
-Field evaluateElementwise(Operation *op, ArrayRef<Field> operands);
+BroadcastConstant evaluateElementwise(Operation *op,
+                                      ArrayRef<BroadcastConstant> operands);
 
 /// Bounds on the op's result.
 Interval boundElementwise(Operation *op, ArrayRef<Interval> operands);

@@ -15,7 +15,7 @@ std::optional<Quantization> Origins::common() const {
       return std::nullopt;
     first.codes = first.codes.hull(other.codes);
   }
-  for (const Field &constant : constants)
+  for (const BroadcastConstant &constant : constants)
     if (first.dequantize(first.quantize(constant)) != constant)
       return std::nullopt;
   return first;
@@ -35,8 +35,8 @@ static bool involvesFunction(Operation *last, Constants &constants) {
   return false;
 }
 
-OriginFinder::OriginFinder(Facts &facts) : facts(facts) {
-  for (const Join &join : facts.joins)
+OriginFinder::OriginFinder(Analyses &analyses) : analyses(analyses) {
+  for (const Join &join : analyses.joins)
     for (Value receiver : join.receivers)
       joinOfReceiver[receiver] = &join;
 }
@@ -56,18 +56,19 @@ Origins OriginFinder::of(Value value) const {
       origins.fromArgument = true;
     } else if (isa<DequantizeOp>(op)) {
       origins.quantized.push_back(op->getOperand(0));
-    } else if (auto clamp = matchClamp(op, facts.constants)) {
+    } else if (auto clamp = matchClamp(op, analyses.constants)) {
       reached.insert(clamp->first);
       for (double limit : {clamp->second.lo, clamp->second.hi})
-        if (facts.ranges.of(clamp->first).contains(limit) && !std::isinf(limit))
+        if (analyses.ranges.of(clamp->first).contains(limit) &&
+            !std::isinf(limit))
           origins.constants.push_back(limit);
     } else if (picksElements(op)) {
       reached.insert_range(llvm::make_filter_range(op->getOperands(), isFloat));
-    } else if (facts.constants.contains(next)) {
-      origins.constants.push_back(facts.constants.evaluate(next));
+    } else if (analyses.constants.contains(next)) {
+      origins.constants.push_back(analyses.constants.evaluate(next));
     } else {
       origins.computed = true;
-      origins.approximate |= involvesFunction(op, facts.constants);
+      origins.approximate |= involvesFunction(op, analyses.constants);
     }
   }
   return origins;

@@ -3,14 +3,14 @@
 #ifndef TOSA_RESCALE_GRAPH_ORIGINS_H
 #define TOSA_RESCALE_GRAPH_ORIGINS_H
 
-#include "Graph/Facts.h"
+#include "Graph/Analyses.h"
 
 namespace mlir::tosa_rescale::qdq {
 
 struct Origins {
   /// The quantized tensors that are dequantized.
   SmallVector<Value> quantized;
-  SmallVector<Field> constants;
+  SmallVector<BroadcastConstant> constants;
   /// The joins on the way.
   SmallVector<const Join *> joins;
   /// Some elements are results of arithmetic.
@@ -26,13 +26,13 @@ struct Origins {
 
 class OriginFinder {
 public:
-  explicit OriginFinder(Facts &facts);
+  explicit OriginFinder(Analyses &analyses);
   Origins of(Value value) const;
   /// Null unless `value` is a receiver.
   const Join *joinOf(Value value) const { return joinOfReceiver.lookup(value); }
 
 private:
-  Facts &facts;
+  Analyses &analyses;
   DenseMap<Value, const Join *> joinOfReceiver;
 };
 

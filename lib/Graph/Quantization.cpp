@@ -14,8 +14,9 @@ std::optional<Quantization> Quantization::of(Value value) {
   } else if (auto type =
                  dyn_cast<quant::UniformQuantizedPerAxisType>(element)) {
     auto along = [&](auto values) {
-      return Field::alongAxis(tensor.getRank(), type.getQuantizedDimension(),
-                              llvm::to_vector_of<double, 1>(values));
+      return BroadcastConstant::alongAxis(
+          tensor.getRank(), type.getQuantizedDimension(),
+          llvm::to_vector_of<double, 1>(values));
     };
     result.scale = along(type.getScales());
     result.zeroPoint = along(type.getZeroPoints());
@@ -41,8 +42,8 @@ Type Quantization::type(Type expressed) const {
       zeroPoint.scalar(), codes.lo, codes.hi);
 }
 
-Field Quantization::quantize(const Field &real) const {
-  Field steps = real.combine(scale, [](double x, double step) {
+BroadcastConstant Quantization::quantize(const BroadcastConstant &real) const {
+  BroadcastConstant steps = real.combine(scale, [](double x, double step) {
     return std::isnan(x) ? 0 : std::nearbyint(x / step);
   });
   return (steps + zeroPoint).clampedTo(codes);

@@ -3,7 +3,7 @@
 #ifndef TOSA_RESCALE_GRAPH_QUANTIZATION_H
 #define TOSA_RESCALE_GRAPH_QUANTIZATION_H
 
-#include "Numerics/Field.h"
+#include "Numerics/BroadcastConstant.h"
 #include "Support/Ir.h"
 
 namespace mlir::tosa_rescale::qdq {
@@ -11,8 +11,8 @@ namespace mlir::tosa_rescale::qdq {
 /// real = scale * (code - zeroPoint). Codes are always signed: those of an
 /// unsigned type are moved down by half of the type's range.
 struct Quantization {
-  Field scale = 1;
-  Field zeroPoint = 0;
+  BroadcastConstant scale = 1;
+  BroadcastConstant zeroPoint = 0;
   /// The codes that a quantize saturates to.
   Interval codes;
   /// The TOSA type that holds the codes: 8, 16 or 32 bits.
@@ -32,8 +32,8 @@ struct Quantization {
   /// The signed per-tensor type with these codes.
   Type type(Type expressed) const;
 
-  Field quantize(const Field &real) const;
-  Field dequantize(const Field &code) const {
+  BroadcastConstant quantize(const BroadcastConstant &real) const;
+  BroadcastConstant dequantize(const BroadcastConstant &code) const {
     return (code - zeroPoint) * scale;
   }
   /// The real values of the codes in `range`.

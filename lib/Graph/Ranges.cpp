@@ -66,7 +66,7 @@ Ranges::Ranges(Operation *root, ArrayRef<Join> joins, Constants &constants)
 
 Interval Ranges::of(Value value) { return find(value).value_or(Interval()); }
 
-double Ranges::grainOf(Value value, int depth) {
+double Ranges::finestStepOf(Value value, int depth) {
   constexpr int kMaxDepth = 64;
   Operation *op = value.getDefiningOp();
   if (!op || op->getNumRegions() || depth == kMaxDepth ||
@@ -77,21 +77,21 @@ double Ranges::grainOf(Value value, int depth) {
     return quantization.scale.range().lo *
            (quantization.bits == 32 ? pow2(12) : 1);
   }
-  if (auto known = grains.find(value); known != grains.end())
+  if (auto known = finestSteps.find(value); known != finestSteps.end())
     return known->second;
   bool isProduct = isa<MulOp, MatMulOp, Conv2DOp, Conv3DOp, DepthwiseConv2DOp,
                        TransposeConv2DOp>(op);
-  double grain =
+  double step =
       isProduct || !llvm::any_of(op->getOperands(), isFloat) ? 1 : kInfinity;
   for (Value operand :
        isProduct ? op->getOperands().take_front(2) : op->getOperands()) {
     if (isProduct)
-      grain *= constants.contains(operand) ? of(operand).magnitude()
-                                           : grainOf(operand, depth + 1);
+      step *= constants.contains(operand) ? of(operand).magnitude()
+                                          : finestStepOf(operand, depth + 1);
     else if (isFloat(operand) && !constants.contains(operand))
-      grain = std::min(grain, grainOf(operand, depth + 1));
+      step = std::min(step, finestStepOf(operand, depth + 1));
   }
-  return grains[value] = std::min(grain, of(value).magnitude());
+  return finestSteps[value] = std::min(step, of(value).magnitude());
 }
 
 std::optional<Interval> Ranges::find(Value value) {

@@ -17,7 +17,7 @@ public:
 
   /// The finest step of the quantized values that `value` is computed from, at
   /// `value`'s scale.
-  double grainOf(Value value, int depth = 0);
+  double finestStepOf(Value value, int depth = 0);
 
 private:
   std::optional<Interval> find(Value value);
@@ -26,7 +26,7 @@ private:
   Constants &constants;
   /// A missing value has not been reached yet: it waits for a back edge.
   DenseMap<Value, Interval> ranges;
-  DenseMap<Value, double> grains;
+  DenseMap<Value, double> finestSteps;
 };
 
 /// How many products a convolution or matmul adds up for one result.

@@ -1,4 +1,4 @@
-// Closed intervals of reals. Doubles hold every TOSA integer exactly, so the
+// Closed intervals of sums. Doubles hold every TOSA integer exactly, so the
 // same type bounds integer codes.
 
 #ifndef TOSA_RESCALE_NUMERICS_INTERVAL_H

@@ -1,4 +1,4 @@
-// Real gains as integer ratios.
+// ScaledSum gains as integer ratios.
 
 #ifndef TOSA_RESCALE_NUMERICS_MULTIPLIER_H
 #define TOSA_RESCALE_NUMERICS_MULTIPLIER_H

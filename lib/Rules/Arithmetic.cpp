@@ -1,5 +1,5 @@
 // add, sub, negate, mul and abs. The first three, and a product with a
-// constant, only change the value in flight.
+// constant, only change the scaled sum.
 
 #include "Rules/Lowering.h"
 
@@ -8,22 +8,22 @@ namespace {
 
 /// An operand of a binary op. An NPU fuses a quantized constant with a narrow
 /// tensor, so there it keeps its codes.
-Real operand(Lowering &lowering, Operation *op, int side) {
+ScaledSum operand(Lowering &lowering, Operation *op, int side) {
   Value value = op->getOperand(side), other = op->getOperand(!side);
   if (lowering.constants.contains(value)) {
-    Real varying = lowering.real(other);
+    ScaledSum varying = lowering.lookUp(other);
     bool isGain = isa<tosa::MulOp>(op) && lowering.constants.scalar(value);
     if (!isGain && varying.isSimple() && varying.term().isNarrow())
-      if (std::optional<Real> codes = lowering.narrowConstant(value))
+      if (std::optional<ScaledSum> codes = lowering.narrowConstant(value))
         return *codes;
   }
-  return lowering.real(value);
+  return lowering.lookUp(value);
 }
 
 struct Add : Rule<tosa::AddOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::AddOp op) const override {
-    Real a = operand(lowering, op, 0);
+    ScaledSum a = operand(lowering, op, 0);
     return lowering.bind(op, a + operand(lowering, op, 1));
   }
 };
@@ -31,7 +31,7 @@ struct Add : Rule<tosa::AddOp> {
 struct Subtract : Rule<tosa::SubOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::SubOp op) const override {
-    Real a = operand(lowering, op, 0);
+    ScaledSum a = operand(lowering, op, 0);
     // A variance is taken about the exact mean, which keeps it in integers.
     bool isSquared = llvm::all_of(op->getUsers(), [](Operation *user) {
       return isa<tosa::MulOp>(user) &&
@@ -45,21 +45,22 @@ struct Subtract : Rule<tosa::SubOp> {
 struct Negate : Rule<tosa::NegateOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::NegateOp op) const override {
-    return lowering.bind(op, lowering.real(op.getInput1()) * -1);
+    return lowering.bind(op, lowering.lookUp(op.getInput1()) * -1);
   }
 };
 
 struct Multiply : Rule<tosa::MulOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::MulOp op) const override {
-    Real factors[] = {operand(lowering, op, 0), operand(lowering, op, 1)};
+    ScaledSum factors[] = {operand(lowering, op, 0), operand(lowering, op, 1)};
     for (int side : {0, 1})
       if (factors[side].terms.empty())
         return lowering.bind(op, factors[!side] * factors[side].offset);
 
     // A scale of any shape and sign passes through the product.
     for (int side : {0, 1})
-      if (factors[side].terms.size() > 1 || factors[side].offset != Field(0))
+      if (factors[side].terms.size() > 1 ||
+          factors[side].offset != BroadcastConstant(0))
         factors[side] = lowering.simple(op->getOperand(side));
     return lowering.bind(
         op, multiply(builder, factors[0], factors[1], lowering.demand(op)));
@@ -69,7 +70,7 @@ struct Multiply : Rule<tosa::MulOp> {
 struct Abs : Rule<tosa::AbsOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::AbsOp op) const override {
-    Real x = lowering.simple(op.getInput1());
+    ScaledSum x = lowering.simple(op.getInput1());
     Codes centred = builder.centre(x.codes(), x.term().zeroPoint);
     // The least int32 has no opposite.
     bool lossy = centred.range.lo == INT32_MIN;

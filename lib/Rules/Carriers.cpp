@@ -78,36 +78,37 @@ LogicalResult Carriers::insert(Operation *root) {
           .wasInterrupted();
   if (!anyQuantized)
     return success();
-  Facts facts(root);
-  OriginFinder finder(facts);
-  DenseSet<Value> unquantized = findUnquantized(root, facts.joins);
+  Analyses analyses(root);
+  OriginFinder finder(analyses);
+  DenseSet<Value> unquantized = findUnquantized(root, analyses.joins);
 
   llvm::MapVector<const Join *, std::optional<Quantization>> chosen;
   DenseMap<const Join *, Group> needs;
   llvm::EquivalenceClasses<const Join *> sharing;
-  for (const Join &join : facts.joins) {
+  for (const Join &join : analyses.joins) {
     Value value = join.receivers.front();
     if (!isFloat(value) || !isa<RankedTensorType>(value.getType()) ||
         unquantized.contains(value))
       continue;
     Origins origins = finder.of(value);
-    const Demand *demand = facts.demands.find(&join);
+    const Demand *demand = analyses.demands.find(&join);
     std::optional<Quantization> &narrow = chosen[&join] = origins.common();
     if (!narrow)
       narrow = demand ? demand->target : Quantization::symmetric(1, 8);
     if (narrow)
       continue;
 
-    Interval reach = facts.ranges.of(value).clampedTo(demand->window);
+    Interval reach = analyses.ranges.of(value).clampedTo(demand->window);
     if (std::isinf(reach.magnitude()))
-      return emitError(join.owner->getLoc())
+      return report(join.owner->getLoc(), Fault::Unquantized)
              << "value " << join.senders.back()->getOperandNumber() << " of '"
              << join.owner->getName()
              << "' has no bound, so no integer can carry it; quantize or clamp "
                 "it inside the region";
-    needs[&join] = {
-        reach, demand->tolerance * (origins.approximate ? demand->leeway : 1),
-        origins.computed, origins.approximate, join.isInLoop()};
+    needs[&join] = {reach,
+                    demand->tolerance *
+                        (origins.approximate ? demand->compositeFactor : 1),
+                    origins.computed, origins.approximate, join.isInLoop()};
     for (const Join *other : origins.joins)
       sharing.unionSets(&join, other);
   }

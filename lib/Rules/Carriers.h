@@ -11,7 +11,7 @@
 #ifndef TOSA_RESCALE_RULES_CARRIERS_H
 #define TOSA_RESCALE_RULES_CARRIERS_H
 
-#include "Emit/Real.h"
+#include "Emit/ScaledSum.h"
 
 #include <deque>
 
@@ -25,17 +25,17 @@ struct Carrier {
   /// A loop's body has been lowered trusting `error`, which must now hold.
   bool sealed = false;
 
-  bool send(const Real &real) {
+  bool send(const ScaledSum &sum) {
     if (sealed)
-      return real.error <= error;
-    error = std::max(error, real.error);
-    approximate |= real.approximate;
+      return sum.error <= error;
+    error = std::max(error, sum.error);
+    approximate |= sum.approximate;
     return true;
   }
-  void receive(Real &real) {
+  void receive(ScaledSum &sum) {
     sealed = inLoop;
-    real.error = error;
-    real.approximate = approximate;
+    sum.error = error;
+    sum.approximate = approximate;
   }
 };
 

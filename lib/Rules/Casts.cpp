@@ -42,18 +42,18 @@ struct Dequantize : Rule<DequantizeOp> {
   LogicalResult lower(DequantizeOp op) const override {
     Value input = op.getInput();
     Quantization quantization = *Quantization::of(input);
-    Codes codes = lowering.has(input) ? lowering.real(input).codes()
+    Codes codes = lowering.has(input) ? lowering.lookUp(input).codes()
                                       : codesOf(builder, input);
-    Real real = Real::dequantized(codes, quantization);
+    ScaledSum held = ScaledSum::dequantized(codes, quantization);
     // In integers, the zero points cancel exactly at any gain.
     if (!quantization.zeroPoint.isUniform())
-      real = Term{builder.subtract(codes, quantization.zeroPoint),
+      held = Term{builder.subtract(codes, quantization.zeroPoint),
                   quantization.scale};
     if (Carrier *carrier = lowering.carriers.find(op)) {
-      real.terms[0].codes.range = quantization.codes;
-      carrier->receive(real);
+      held.terms[0].codes.range = quantization.codes;
+      carrier->receive(held);
     }
-    return lowering.bind(op, real);
+    return lowering.bind(op, held);
   }
 };
 
@@ -63,25 +63,26 @@ struct Quantize : Rule<QuantizeOp> {
     Quantization quantization = *Quantization::of(op);
     Value input = op.getInput();
     // Codes that were only moved need no clamp to their own range.
-    Value source = lowering.facts.stretches.sourceOf(input);
+    Value source = lowering.analyses.chains.sourceOf(input);
     bool unchanged = source && quantization.bits <= 16 &&
                      quantization.isPerTensor() &&
                      Quantization::of(source) == quantization;
-    Real real = unchanged ? lowering.simple(input)
-                          : lowering.quantized(input, quantization);
+    ScaledSum held = unchanged ? lowering.simple(input)
+                               : lowering.quantized(input, quantization);
 
     if (Carrier *carrier = lowering.carriers.find(op)) {
-      Real sent = tidy(lowering.real(input), {});
-      if (!sent.isSimple() || Field(sent.scale()) != quantization.scale)
-        real.error += quantization.scale.scalar() / 2;
-      if (!carrier->send(real))
+      ScaledSum sent = mergeTerms(lowering.lookUp(input), {});
+      if (!sent.isSimple() ||
+          BroadcastConstant(sent.scale()) != quantization.scale)
+        held.error += quantization.scale.scalar() / 2;
+      if (!carrier->send(held))
         return lowering.refuse(
             op, "carries a value around a loop, where it would gather error on "
                 "each trip; quantize it at the end of the loop's body");
-    } else if (failed(lowering.judge(op, real, quantization))) {
+    } else if (failed(lowering.checkErrorBound(op, held, quantization))) {
       return failure();
     }
-    return lowering.finishQuantize(op, real.codes());
+    return lowering.finishQuantize(op, held.codes());
   }
 };
 
@@ -90,20 +91,21 @@ struct Cast : Rule<tosa::CastOp> {
   LogicalResult lower(tosa::CastOp op) const override {
     Value input = op.getInput();
     if (isFloat(input) && isFloat(op))
-      return lowering.bind(op, lowering.real(input));
+      return lowering.bind(op, lowering.lookUp(input));
     if (!isFloat(input)) {
       if (bitsOf(input) > 32 || !elementOf(input).isSignlessInteger())
-        return lowering.decline(op, "takes an integer that is not a signless "
-                                    "one of at most 32 bits");
+        return lowering.leaveInFloat(op,
+                                     "takes an integer that is not a signless "
+                                     "one of at most 32 bits");
       return lowering.bind(op, Term{Codes::unknown(input)});
     }
     if (!llvm::is_contained({8u, 16u, 32u}, bitsOf(op)))
       return failure();
     Quantization integers = Quantization::symmetric(1, bitsOf(op));
-    Real real = lowering.quantized(input, integers);
-    if (failed(lowering.judge(op, real, integers)))
+    ScaledSum held = lowering.quantized(input, integers);
+    if (failed(lowering.checkErrorBound(op, held, integers)))
       return failure();
-    return lowering.replace(op, real.codes().value);
+    return lowering.replace(op, held.codes().value);
   }
 };
 
@@ -129,7 +131,7 @@ struct FoldConstant : RewritePattern {
 } // namespace
 
 LogicalResult Lowering::finishQuantize(Value quantized, Codes codes) {
-  reals[quantized] = Real::dequantized(codes, *Quantization::of(quantized));
+  sums[quantized] = ScaledSum::dequantized(codes, *Quantization::of(quantized));
   return replace(quantized, asQuantized(builder, codes, quantized));
 }
 

@@ -11,22 +11,22 @@ constexpr double kIndifference = 1.0 / (1 << 21);
 
 /// Compares codes with thresholds. A difference within `slack` counts as none.
 template <typename Op>
-Value compareWithConstant(Builder &builder, const Real &difference,
+Value compareWithConstant(Builder &builder, const ScaledSum &difference,
                           double slack) {
   Term term = difference.term();
   double scale = difference.scale();
   Codes codes = builder.centre(term.codes, term.zeroPoint);
-  Field threshold = difference.offset / -scale;
+  BroadcastConstant threshold = difference.offset / -scale;
   // The codes from `first` to `last` count as equal to the threshold.
   auto limit = [&](double side) {
-    Field codesAt = threshold.map([&](double t) {
+    BroadcastConstant codesAt = threshold.map([&](double t) {
       t += side * (slack / std::abs(scale) + std::abs(t) * pow2(-40));
       return side < 0 ? std::ceil(t) : std::floor(t);
     });
     return codesAt.clampedTo(codes.range + Interval::symmetric(1));
   };
-  Field first = limit(-1), last = limit(1);
-  auto constant = [&](const Field &values) {
+  BroadcastConstant first = limit(-1), last = limit(1);
+  auto constant = [&](const BroadcastConstant &values) {
     Shape ones(codes.shape().size(), 1);
     return builder.constant(values, broadcastShape(values.shape(), ones), 32);
   };
@@ -69,10 +69,10 @@ std::optional<Ratio> orderPreservingGains(const Term &a, const Term &b) {
 }
 
 template <typename Op>
-Value compareWithZero(Builder &builder, Real difference, double slack) {
-  Field offset = std::exchange(difference.offset, 0);
+Value compareWithZero(Builder &builder, ScaledSum difference, double slack) {
+  BroadcastConstant offset = std::exchange(difference.offset, 0);
   Term first = difference.term();
-  difference = tidy(difference, {});
+  difference = mergeTerms(difference, {});
   difference.offset = offset;
   if (difference.terms.empty())
     difference.terms.push_back({builder.multiply(first.codes, 0.0)});
@@ -83,8 +83,8 @@ Value compareWithZero(Builder &builder, Real difference, double slack) {
   if (uniform && difference.terms.size() == 1)
     return compareWithConstant<Op>(builder, difference, slack);
 
-  if (uniform && difference.terms.size() == 2 && offset == Field(0) &&
-      slack == 0) {
+  if (uniform && difference.terms.size() == 2 &&
+      offset == BroadcastConstant(0) && slack == 0) {
     Term a = difference.terms[0], b = difference.terms[1];
     if (a.scale.scalar() < 0)
       std::swap(a, b);
@@ -105,16 +105,16 @@ Value compareWithZero(Builder &builder, Real difference, double slack) {
         finest = std::min(finest, std::abs(scale));
   double tolerance = std::max(finest * kIndifference / 4, slack);
   difference.error = 0;
-  Real sign = collapse(builder, difference,
-                       {Interval::symmetric(4 * tolerance), tolerance});
+  ScaledSum sign = collapse(builder, difference,
+                            {Interval::symmetric(4 * tolerance), tolerance});
   return compareWithConstant<Op>(builder, sign, slack + sign.error);
 }
 
 /// Op is how `a - b` compares with 0.
 template <typename Op>
-FailureOr<Value> compare(Lowering &lowering, Operation *op, const Real &a,
-                         const Real &b) {
-  Real difference = a - b;
+FailureOr<Value> compare(Lowering &lowering, Operation *op, const ScaledSum &a,
+                         const ScaledSum &b) {
+  ScaledSum difference = a - b;
   if (failed(lowering.requireOrder(op, difference.error)))
     return failure();
   Value result =
@@ -130,8 +130,8 @@ struct Compare : Rule<Op> {
   LogicalResult lower(Op op) const override {
     Lowering &lowering = this->lowering;
     FailureOr<Value> result =
-        compare<Op>(lowering, op, lowering.real(op.getInput1()),
-                    lowering.real(op.getInput2()));
+        compare<Op>(lowering, op, lowering.lookUp(op.getInput1()),
+                    lowering.lookUp(op.getInput2()));
     return failed(result) ? failure() : lowering.replace(op, *result);
   }
 };
@@ -141,8 +141,8 @@ struct CastToBoolean : Rule<tosa::CastOp> {
   LogicalResult lower(tosa::CastOp op) const override {
     if (!elementOf(op).isInteger(1))
       return failure();
-    FailureOr<Value> isZero =
-        compare<tosa::EqualOp>(lowering, op, lowering.real(op.getInput()), {});
+    FailureOr<Value> isZero = compare<tosa::EqualOp>(
+        lowering, op, lowering.lookUp(op.getInput()), {});
     if (failed(isZero))
       return failure();
     return lowering.replace(

@@ -12,17 +12,17 @@ constexpr const char *kFloatWeights =
 
 /// An operand. The bits of an approximation beyond the first 16 are seldom
 /// worth a second op.
-Real narrowed(Lowering &lowering, Value value) {
-  Real x = lowering.simple(value);
+ScaledSum narrowed(Lowering &lowering, Value value) {
+  ScaledSum x = lowering.simple(value);
   Demand demand = lowering.demand(value);
-  bool spare =
-      x.range().magnitude() * pow2(-16) <= demand.tolerance * demand.leeway;
+  bool spare = x.range().magnitude() * pow2(-16) <=
+               demand.tolerance * demand.compositeFactor;
   return x.approximate && spare ? toInt16(lowering.builder, x, {}) : x;
 }
 
 /// Takes the second operand from a value that is not a constant.
 void setVaryingWeights(Builder &builder, Contraction &contraction,
-                       const Real &weights) {
+                       const ScaledSum &weights) {
   contraction.weightError = weights.error;
   contraction.narrowWeights =
       weights.codes().bits() == 8 || weights.term().centred().fits(8);
@@ -50,7 +50,7 @@ struct Convolve : Rule<Op> {
         .resultShape = Shape(shapeOf(op)),
         .weightBits = 8,
         .bytesOnly = std::is_same_v<Op, tosa::TransposeConv2DOp> &&
-                     !builder.target.hasAllWindows,
+                     !builder.target.hasInt16TransposeConv,
         .count = productsPerResult(op),
         .create = [&](const Term &input, const Term &weights, Value bias,
                       RankedTensorType result) {
@@ -67,22 +67,23 @@ struct Convolve : Rule<Op> {
       setConstantWeights(builder, contraction, *weights,
                          !std::is_same_v<Op, tosa::DepthwiseConv2DOp>);
     else if (this->constants.contains(op.getWeight()))
-      return lowering.decline(op, kFloatWeights);
+      return lowering.leaveInFloat(op, kFloatWeights, Fault::Unquantized);
     else
       setVaryingWeights(builder, contraction, lowering.simple(op.getWeight()));
 
     Shape from(shapeOf(op.getBias())), to(shapeOf(op).size(), 1);
     to.back() = from[0];
-    Real input = narrowed(lowering, op.getInput());
+    ScaledSum input = narrowed(lowering, op.getInput());
     Demand demand = lowering.demand(op);
     if (this->constants.contains(op.getBias())) {
-      Field bias = lowering.real(op.getBias()).offset.reshaped(from, to);
+      BroadcastConstant bias =
+          lowering.lookUp(op.getBias()).offset.reshaped(from, to);
       return lowering.bind(op,
                            contract(builder, contraction, input, bias, demand));
     }
-    Real bias = lowering.simple(op.getBias());
-    Real sum = contract(builder, contraction, input, 0,
-                        demand.within(demand.tolerance / 3));
+    ScaledSum bias = lowering.simple(op.getBias());
+    ScaledSum sum = contract(builder, contraction, input, 0,
+                             demand.within(demand.tolerance / 3));
     return lowering.bind(op,
                          sum + bias.with(builder.reshape(bias.codes(), to)));
   }
@@ -134,11 +135,11 @@ struct FullyConnected : Rule<Op> {
       return failure();
     auto weights = this->constants.quantized(linear->weights);
     if (!weights)
-      return lowering.decline(op, kFloatWeights);
+      return lowering.leaveInFloat(op, kFloatWeights, Fault::Unquantized);
 
     int64_t depth = shapeOf(linear->weights)[1],
             channels = shapeOf(linear->weights)[2];
-    Real input = narrowed(lowering, linear->matmul.getA());
+    ScaledSum input = narrowed(lowering, linear->matmul.getA());
     auto [image, kernels] =
         asImage(builder, input.codes(),
                 weights->transposed({0, 2, 1}).reshaped({channels, depth}));
@@ -158,12 +159,12 @@ struct FullyConnected : Rule<Op> {
         }};
     setConstantWeights(builder, contraction, kernels, true);
 
-    Field bias;
+    BroadcastConstant bias;
     if (linear->bias)
-      bias = lowering.real(linear->bias)
+      bias = lowering.lookUp(linear->bias)
                  .offset.reshaped(shapeOf(op), contraction.resultShape);
     Demand demand = lowering.demand(op);
-    Real result =
+    ScaledSum result =
         contract(builder, contraction, input.with(image), bias, demand);
     // The rescale goes directly after the convolution.
     result = demand.target ? requantize(builder, result, *demand.target)
@@ -176,17 +177,17 @@ struct FullyConnected : Rule<Op> {
 struct MatMul : Rule<tosa::MatMulOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::MatMulOp op) const override {
-    Real a = narrowed(lowering, op.getA());
-    Real b = narrowed(lowering, op.getB());
+    ScaledSum a = narrowed(lowering, op.getA());
+    ScaledSum b = narrowed(lowering, op.getB());
     Demand demand = lowering.demand(op);
     int64_t depth = productsPerResult(op);
     if (depth <= kMaxProducts)
       return lowering.bind(op, product(op, a, b, demand));
 
     Demand each = demand.within(demand.tolerance * kMaxProducts / depth / 4);
-    Real sum;
+    ScaledSum sum;
     for (int64_t first = 0; first < depth; first += kMaxProducts) {
-      auto part = [&](const Real &x, int axis) {
+      auto part = [&](const ScaledSum &x, int axis) {
         Shape start(3, 0), size(x.codes().shape());
         start[axis] = first;
         size[axis] = std::min(kMaxProducts, depth - first);
@@ -200,8 +201,8 @@ struct MatMul : Rule<tosa::MatMulOp> {
   /// So many products of bytes fit int32.
   static constexpr int64_t kMaxProducts = 1 << 15;
 
-  Real product(tosa::MatMulOp op, const Real &a, const Real &b,
-               const Demand &demand) const {
+  ScaledSum product(tosa::MatMulOp op, const ScaledSum &a, const ScaledSum &b,
+                    const Demand &demand) const {
     Contraction contraction{.resultShape = Shape(shapeOf(op)),
                             .weightBits = 0,
                             .bytesOnly = !builder.target.hasInt16Matmul,
@@ -214,7 +215,7 @@ struct MatMul : Rule<tosa::MatMulOp> {
                                   builder.scalar(b.zeroPoint, b.codes.bits()));
                             }};
     setVaryingWeights(builder, contraction, b);
-    Real result = contract(builder, contraction, a, 0, demand);
+    ScaledSum result = contract(builder, contraction, a, 0, demand);
     result.approximate |= b.approximate;
     return result;
   }

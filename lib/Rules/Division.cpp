@@ -8,14 +8,14 @@
 namespace mlir::tosa_rescale::qdq {
 namespace {
 
-Codes centred(Builder &builder, const Real &x, double least = -INT32_MAX) {
+Codes centred(Builder &builder, const ScaledSum &x, double least = -INT32_MAX) {
   return builder.clamp(builder.centre(x.codes(), x.term().zeroPoint),
                        {least, INT32_MAX});
 }
 
 /// gain * x / y^power, which has to be right up to a size of `reach`.
-Real divide(Builder &builder, Codes x, Codes y, double power, double gain,
-            double reach) {
+ScaledSum divide(Builder &builder, Codes x, Codes y, double power, double gain,
+                 double reach) {
   Codes size = builder.abs(y);
   auto [mantissa, exponent] = invert(builder, size, power);
   if (y.range.lo < 0) {
@@ -37,17 +37,18 @@ Real divide(Builder &builder, Codes x, Codes y, double power, double gain,
   Codes down = builder.clamp(
       builder.add(up, builder.subtractFrom(headroom, exponent)), {0, 31});
   double unit = base * pow2(headroom);
-  Real result = Term{builder.shiftRight(product, down), unit};
+  ScaledSum result = Term{builder.shiftRight(product, down), unit};
   result.error = unit + reach * Inverse::kRelativeError;
   return result;
 }
 
 /// The root of y, for y up to `most`.
-Real rootUpTo(Builder &builder, const Real &y, double most, double tolerance) {
-  Real sum = collapse(builder, y, {{0, most}, tolerance * tolerance});
+ScaledSum rootUpTo(Builder &builder, const ScaledSum &y, double most,
+                   double tolerance) {
+  ScaledSum sum = collapse(builder, y, {{0, most}, tolerance * tolerance});
   Codes codes = centred(builder, sum, 0);
-  Real root = divide(builder, codes, codes, 0.5, std::sqrt(sum.scale()),
-                     std::sqrt(most));
+  ScaledSum root = divide(builder, codes, codes, 0.5, std::sqrt(sum.scale()),
+                          std::sqrt(most));
   root.error += std::sqrt(sum.error);
   root.approximate = y.approximate | kFunction;
   return root;
@@ -55,23 +56,24 @@ Real rootUpTo(Builder &builder, const Real &y, double most, double tolerance) {
 
 /// Near zero, a root magnifies what y loses to one int32. There, the root of
 /// y's low bits corrects it.
-Real squareRoot(Builder &builder, const Real &y, const Demand &demand) {
+ScaledSum squareRoot(Builder &builder, const ScaledSum &y,
+                     const Demand &demand) {
   double reach = demand.window.magnitude();
   double most = std::min(y.range().magnitude(), reach * reach);
-  Real coarse = rootUpTo(builder, y, most, demand.tolerance);
-  if (coarse.error <= demand.tolerance * demand.leeway)
+  ScaledSum coarse = rootUpTo(builder, y, most, demand.tolerance);
+  if (coarse.error <= demand.tolerance * demand.compositeFactor)
     return coarse;
   // sqrt(y) = min(sqrt(y), edge) + max(sqrt(y), edge) - edge
   double edge = std::sqrt(most) / 32;
-  Real fine = rootUpTo(builder, y, 4 * edge * edge, demand.tolerance);
+  ScaledSum fine = rootUpTo(builder, y, 4 * edge * edge, demand.tolerance);
   edge = std::nearbyint(edge / coarse.scale()) * coarse.scale();
-  Real low = fine.with(
+  ScaledSum low = fine.with(
       builder.minimum(fine.codes(), std::nearbyint(edge / fine.scale())));
-  Real high =
+  ScaledSum high =
       coarse.with(builder.maximum(coarse.codes(), edge / coarse.scale()));
   high.error = coarse.error * coarse.error / edge + 16 * coarse.scale();
   low.error += fine.scale();
-  return low + high - Real::constant(edge);
+  return low + high - ScaledSum::constant(edge);
 }
 
 template <typename Op>
@@ -87,13 +89,13 @@ struct Divide : Rule<Op> {
     Demand demand = lowering.demand(op);
     if (quotient->isSquareRoot())
       return lowering.bind(
-          op, squareRoot(builder, lowering.real(denominator), demand));
+          op, squareRoot(builder, lowering.lookUp(denominator), demand));
 
-    Real y = lowering.simple(denominator);
-    Real x = numerator
-                 ? lowering.simple(numerator)
-                 : Term{builder.constant(1, Shape(shapeOf(op).size(), 1), 32)};
-    double clearance = lowering.facts.ranges.of(denominator).clearance();
+    ScaledSum y = lowering.simple(denominator);
+    ScaledSum x =
+        numerator ? lowering.simple(numerator)
+                  : Term{builder.constant(1, Shape(shapeOf(op).size(), 1), 32)};
+    double clearance = lowering.analyses.ranges.of(denominator).clearance();
     double least = std::max(clearance, y.error ? 0 : y.scale());
     double reach = demand.window.magnitude();
     if (clearance > 0 || std::isinf(reach))
@@ -109,8 +111,8 @@ struct Divide : Rule<Op> {
     Codes above = centred(builder, x);
     Codes below =
         centred(builder, y, power == 1 && guard == 0 ? -INT32_MAX : 0);
-    Real result = divide(builder, above, below, power,
-                         x.scale() * std::pow(y.scale(), -power), reach);
+    ScaledSum result = divide(builder, above, below, power,
+                              x.scale() * std::pow(y.scale(), -power), reach);
     least = std::max(least - y.error, 0.0);
     result.error += boundProduct(x.error, std::pow(least, -power)) +
                     boundProduct(y.error, power * reach / least);

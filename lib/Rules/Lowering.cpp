@@ -9,19 +9,19 @@ constexpr Interval kFinite{-std::numeric_limits<float>::max(),
                            std::numeric_limits<float>::max()};
 
 Demand Lowering::demand(Value value) const {
-  const Demand *demand = facts.demands.find(value);
+  const Demand *demand = analyses.demands.find(value);
   return demand ? *demand : Demand();
 }
 
-Real Lowering::real(Value value) {
+ScaledSum Lowering::lookUp(Value value) {
   if (!constants.contains(value))
-    return reals.at(value);
-  return Real::constant(constants.evaluate(value).map([](double x) {
+    return sums.at(value);
+  return ScaledSum::constant(constants.evaluate(value).map([](double x) {
     return std::isnan(x) ? 0 : std::isinf(x) ? kFinite.clamp(x) : x;
   }));
 }
 
-std::optional<Real> Lowering::narrowConstant(Value value) {
+std::optional<ScaledSum> Lowering::narrowConstant(Value value) {
   std::optional<QuantizedConstant> constant = constants.quantized(value);
   if (!constant || !constant->quantization.isPerTensor() ||
       constant->quantization.bits > 16)
@@ -35,35 +35,35 @@ std::optional<Real> Lowering::narrowConstant(Value value) {
                 constant->codes.packed(), shapeOf(value), quantization.bits))
           : builder.constant(constant->signedCodes(), shapeOf(value),
                              quantization.bits);
-  return Real::dequantized(codes, quantization);
+  return ScaledSum::dequantized(codes, quantization);
 }
 
-Real Lowering::quantized(Value value, const Quantization &quantization) {
+ScaledSum Lowering::quantized(Value value, const Quantization &quantization) {
   if (!constants.contains(value)) {
-    Real result = requantize(builder, reals.at(value), quantization);
+    ScaledSum result = requantize(builder, sums.at(value), quantization);
     result.terms[0].codes = builder.broadcast(result.codes(), shapeOf(value));
     return result;
   }
-  Field codes = quantization.quantize(constants.evaluate(value));
-  return Real::dequantized(
+  BroadcastConstant codes = quantization.quantize(constants.evaluate(value));
+  return ScaledSum::dequantized(
       builder.constant(codes, shapeOf(value), quantization.bits), quantization);
 }
 
-Real Lowering::simple(Value value) {
+ScaledSum Lowering::simple(Value value) {
   Demand wanted = demand(value);
   if (constants.contains(value)) {
-    if (std::optional<Real> narrow = narrowConstant(value))
+    if (std::optional<ScaledSum> narrow = narrowConstant(value))
       return *narrow;
     if (wanted.target)
       return quantized(value, *wanted.target);
-    Field held = real(value).offset.clampedTo(wanted.window);
-    double unit = pow2(ceilLog2(std::max(held.magnitude(), 1e-290)) - 30);
-    Real result = Term{
-        builder.constant((held / unit).rounded(), shapeOf(value), 32), unit};
-    result.error = ((held / unit).rounded() * unit - held).magnitude();
+    BroadcastConstant clamped = lookUp(value).offset.clampedTo(wanted.window);
+    double unit = pow2(ceilLog2(std::max(clamped.magnitude(), 1e-290)) - 30);
+    ScaledSum result = Term{
+        builder.constant((clamped / unit).rounded(), shapeOf(value), 32), unit};
+    result.error = ((clamped / unit).rounded() * unit - clamped).magnitude();
     return result;
   }
-  Real &bound = reals.at(value);
+  ScaledSum &bound = sums.at(value);
   if (bound.isSimple() && bound.codes().shape() == shapeOf(value))
     return bound;
   // Other readers, maybe in other regions, share the result.
@@ -73,73 +73,75 @@ Real Lowering::simple(Value value) {
   return bound = bound.with(builder.broadcast(bound.codes(), shapeOf(value)));
 }
 
-SmallVector<Real> Lowering::unified(ValueRange values, const Demand &demand) {
+SmallVector<ScaledSum> Lowering::unified(ValueRange values,
+                                         const Demand &demand) {
   return unify(
       builder,
-      llvm::map_to_vector(values, [&](Value value) { return real(value); }),
+      llvm::map_to_vector(values, [&](Value value) { return lookUp(value); }),
       shapeOf(values.front()).size(), demand);
 }
 
-LogicalResult Lowering::bind(Value value, Real real) {
+LogicalResult Lowering::bind(Value value, ScaledSum held) {
   Demand wanted = demand(value);
-  bool isNarrow = real.isSimple() && real.term().isNarrow() && real.error == 0;
+  bool isNarrow = held.isSimple() && held.term().isNarrow() && held.error == 0;
   if (wanted.target && !isNarrow && isFloat(value)) {
-    real = requantize(builder, real, *wanted.target);
-    if (failed(judge(value.getDefiningOp(), real, *wanted.target)))
+    held = requantize(builder, held, *wanted.target);
+    if (failed(checkErrorBound(value.getDefiningOp(), held, *wanted.target)))
       return failure();
-    real.error = 0;
-    real.approximate = 0;
-  } else if (real.terms.size() > kMaxTerms ||
-             (real.terms.size() > 1 && facts.demands.readersOf(value) > 1)) {
+    held.error = 0;
+    held.approximate = 0;
+  } else if (held.terms.size() > kMaxTerms ||
+             (held.terms.size() > 1 && analyses.demands.readersOf(value) > 1)) {
     // Readers share one sum, unless it is too coarse for some of them.
-    Real sum = collapse(builder, real, wanted);
-    if (sum.error <= wanted.tolerance + real.error ||
-        real.terms.size() > kMaxTerms)
-      real = sum;
+    ScaledSum sum = collapse(builder, held, wanted);
+    if (sum.error <= wanted.tolerance + held.error ||
+        held.terms.size() > kMaxTerms)
+      held = sum;
   }
-  reals[value] = std::move(real);
+  sums[value] = std::move(held);
   return success();
 }
 
-LogicalResult Lowering::judge(Operation *op, const Real &real,
-                              const Quantization &quantization) {
+LogicalResult Lowering::checkErrorBound(Operation *op, const ScaledSum &held,
+                                        const Quantization &quantization) {
   double step = quantization.scale.range().lo;
   double allowed = quantization.tolerance();
   // A 32-bit result has no spare bits: its multiplier alone may cost a step.
   if (quantization.bits == 32)
-    allowed += real.range().magnitude() * pow2(-27);
+    allowed += held.range().magnitude() * pow2(-27);
   // With the rounding, 2 steps of an 8-bit result and 1.5 of a 16-bit one.
-  if (real.approximate)
+  if (held.approximate)
     allowed = std::max(allowed, (quantization.bits == 8 ? 1.49 : 0.99) * step);
   // The bound is for the largest value: 1% of half of the type's range.
-  if (real.approximate & kRelative)
+  if (held.approximate & kRelative)
     allowed = std::max(allowed, step * pow2(quantization.bits - 1) / 100);
-  if (real.error <= allowed * (1 + pow2(-20)))
+  if (held.error <= allowed * (1 + pow2(-20)))
     return success();
   return refuse(
       op, llvm::formatv("cannot keep the numeric promise here: the "
                         "result could be off by {0:F2} steps before "
                         "rounding, where {1:F2} are allowed; quantize "
                         "the values that lead here",
-                        std::min(real.error / step, 1e9), allowed / step));
+                        std::min(held.error / step, 1e9), allowed / step));
 }
 
 LogicalResult Lowering::requireOrder(Operation *op, double error) {
   for (Value operand : op->getOperands())
     if (!constants.contains(operand) &&
-        error > facts.ranges.grainOf(operand) * pow2(-8))
+        error > analyses.ranges.finestStepOf(operand) * pow2(-8))
       return refuse(op, "cannot be exact, because an operand is only "
                         "approximated; quantize the operands");
   return success();
 }
 
-LogicalResult Lowering::decline(Operation *op, const Twine &reason) {
-  failures[op] = {reason.str(), false};
+LogicalResult Lowering::leaveInFloat(Operation *op, const Twine &reason,
+                                     Fault fault) {
+  failures[op] = {reason.str(), fault};
   return failure();
 }
 
 LogicalResult Lowering::refuse(Operation *op, const Twine &reason) {
-  failures[op] = {reason.str(), true};
+  failures[op] = {reason.str(), Fault::Precision};
   return failure();
 }
 

@@ -1,7 +1,7 @@
 // What the rules share while they lower one function.
 //
 // Rules visit the float ops in order. Each emits integer ops and binds the
-// float result to the value in flight that stands for it. The float graph stays
+// float result to the scaled sum that stands for it. The float graph stays
 // intact until the end, so the analyses stay true, an op with no rule keeps its
 // operands, and no folder can drop a quantize.
 
@@ -9,44 +9,44 @@
 #define TOSA_RESCALE_RULES_LOWERING_H
 
 #include "Emit/Arithmetic.h"
-#include "Graph/Facts.h"
+#include "Graph/Analyses.h"
 #include "Rules/Carriers.h"
 
 namespace mlir::tosa_rescale::qdq {
 
 class Lowering {
 public:
-  Lowering(Facts &facts, Carriers &carriers, Builder &builder)
-      : facts(facts), constants(facts.constants), carriers(carriers),
+  Lowering(Analyses &analyses, Carriers &carriers, Builder &builder)
+      : analyses(analyses), constants(analyses.constants), carriers(carriers),
         builder(builder) {}
 
-  Facts &facts;
+  Analyses &analyses;
   Constants &constants;
   Carriers &carriers;
   Builder &builder;
 
   bool has(Value value) const {
-    return reals.contains(value) || constants.contains(value);
+    return sums.contains(value) || constants.contains(value);
   }
   /// A constant has no terms.
-  Real real(Value value);
+  ScaledSum lookUp(Value value);
   /// The value as a simple one of its whole shape.
-  Real simple(Value value);
+  ScaledSum simple(Value value);
   /// The codes of a constant with one scale and at most 16 bits.
-  std::optional<Real> narrowConstant(Value value);
+  std::optional<ScaledSum> narrowConstant(Value value);
   /// The value rounded to `quantization`, in its whole shape.
-  Real quantized(Value value, const Quantization &quantization);
+  ScaledSum quantized(Value value, const Quantization &quantization);
   /// The values unified, each of its own shape or one that broadcasts to it.
-  SmallVector<Real> unified(ValueRange values, const Demand &demand);
+  SmallVector<ScaledSum> unified(ValueRange values, const Demand &demand);
 
   Demand demand(Value value) const;
 
-  /// Lets `real` stand for `value`, which is quantized at once if all its
+  /// Lets `held` stand for `value`, which is quantized at once if all its
   /// readers agree on how.
-  LogicalResult bind(Value value, Real real);
-  /// Fails unless rounding `real` to `quantization` keeps the promise.
-  LogicalResult judge(Operation *op, const Real &real,
-                      const Quantization &quantization);
+  LogicalResult bind(Value value, ScaledSum held);
+  /// Fails unless rounding `held` to `quantization` keeps the promise.
+  LogicalResult checkErrorBound(Operation *op, const ScaledSum &held,
+                                const Quantization &quantization);
   /// Fails unless `op` can put its operands in order despite their `error`.
   LogicalResult requireOrder(Operation *op, double error);
   /// Lets `codes` be the result of a quantize.
@@ -57,19 +57,20 @@ public:
     return success();
   }
   /// The op has a rule, but not for these operands. It may stay in float.
-  LogicalResult decline(Operation *op, const Twine &reason);
+  LogicalResult leaveInFloat(Operation *op, const Twine &reason,
+                             Fault fault = Fault::Unsupported);
   /// The promise cannot be kept. This is an error unless the op proves unused.
   LogicalResult refuse(Operation *op, const Twine &reason);
 
   struct Failure {
     std::string reason;
-    bool isError;
+    Fault fault;
   };
   DenseMap<Operation *, Failure> failures;
   SmallVector<std::pair<Value, Value>> replacements;
 
 private:
-  DenseMap<Value, Real> reals;
+  DenseMap<Value, ScaledSum> sums;
 };
 
 /// A rule for one op. It runs only if the op is demanded and its inputs are

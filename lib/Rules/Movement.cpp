@@ -6,7 +6,7 @@ namespace mlir::tosa_rescale::qdq {
 namespace {
 
 /// The same op on the codes of its first operand.
-Real onCodes(Builder &builder, Operation *op, const Real &x) {
+ScaledSum onCodes(Builder &builder, Operation *op, const ScaledSum &x) {
   SmallVector<Value> operands(op->getOperands());
   operands[0] = x.codes().value;
   Type type = builder.type(shapeOf(op->getResult(0)), x.codes().bits());
@@ -17,7 +17,7 @@ template <typename Op>
 struct Move : Rule<Op> {
   using Rule<Op>::Rule;
   LogicalResult lower(Op op) const override {
-    Real x = this->lowering.simple(op->getOperand(0));
+    ScaledSum x = this->lowering.simple(op->getOperand(0));
     return this->lowering.bind(op, onCodes(this->builder, op, x));
   }
 };
@@ -27,8 +27,8 @@ struct Slice : Rule<tosa::SliceOp> {
   LogicalResult lower(tosa::SliceOp op) const override {
     std::optional<Shape> start = constantShape(op.getStart());
     if (!start)
-      return lowering.decline(op, "has a start that is not a constant");
-    Real x = lowering.simple(op.getInput1());
+      return lowering.leaveInFloat(op, "has a start that is not a constant");
+    ScaledSum x = lowering.simple(op.getInput1());
     return lowering.bind(op,
                          x.with(builder.slice(x.codes(), *start, shapeOf(op))));
   }
@@ -37,7 +37,7 @@ struct Slice : Rule<tosa::SliceOp> {
 struct Identity : Rule<tosa::IdentityOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::IdentityOp op) const override {
-    return lowering.bind(op, lowering.real(op.getInput1()));
+    return lowering.bind(op, lowering.lookUp(op.getInput1()));
   }
 };
 
@@ -45,7 +45,7 @@ struct Reshape : Rule<tosa::ReshapeOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::ReshapeOp op) const override {
     ArrayRef<int64_t> from = shapeOf(op.getInput1()), to = shapeOf(op);
-    Real x = lowering.real(op.getInput1());
+    ScaledSum x = lowering.lookUp(op.getInput1());
     // A sum stays in flight as long as none of its terms has to be repeated.
     SmallVector<std::optional<View>> views;
     for (const Term &term : x.terms)
@@ -68,12 +68,13 @@ struct Reshape : Rule<tosa::ReshapeOp> {
 struct Gather : Rule<tosa::GatherOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::GatherOp op) const override {
-    Real x = lowering.simple(op.getValues());
+    ScaledSum x = lowering.simple(op.getValues());
     // An index outside the table would be unpredictable: take the nearest row.
     Codes indices = Codes::unknown(op.getIndices());
     Interval valid{0, x.codes().shape()[1] - 1.0};
     if (constants.contains(indices.value)) {
-      Field known = constants.evaluate(indices.value).clampedTo(valid);
+      BroadcastConstant known =
+          constants.evaluate(indices.value).clampedTo(valid);
       if (!builder.target.hasGather && known.variesOnlyAlong(1))
         return lowering.bind(
             op,
@@ -105,8 +106,8 @@ struct Gather : Rule<tosa::GatherOp> {
 struct MaxPool : Rule<tosa::MaxPool2dOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::MaxPool2dOp op) const override {
-    Real x = toInt16(builder, lowering.simple(op.getInput()),
-                     lowering.demand(op.getInput()).window);
+    ScaledSum x = toInt16(builder, lowering.simple(op.getInput()),
+                          lowering.demand(op.getInput()).window);
     return lowering.bind(op, onCodes(builder, op, x));
   }
 };

@@ -21,7 +21,7 @@ public:
         tolerance(tolerance) {}
 
   /// y without its gain. Only |y| up to `largest` has to be right.
-  Real run(Real x, double largest) {
+  ScaledSum run(ScaledSum x, double largest) {
     x = fitSums(x);
     epsilon = norm.epsilon / (x.scale() * x.scale());
     // A row that is not constant has a V of at least 1/2.
@@ -29,7 +29,7 @@ public:
     centre(x.term());
     measure(tolerance / largest);
 
-    Real y = scaleRows();
+    ScaledSum y = scaleRows();
     double noise = x.error / x.scale();
     // The guard is left out: a root that is not zero is far larger.
     relativeError += boundProduct(norm.guard / x.scale(), 1 / std::sqrt(least));
@@ -41,7 +41,7 @@ public:
 
 private:
   /// Sheds the bits whose squares two words have no room for.
-  Real fitSums(const Real &x) {
+  ScaledSum fitSums(const ScaledSum &x) {
     int shed = ceilLog2(x.term().magnitude() + 1) + norm.centred -
                (56 - countBits) / 2;
     if (shed <= 0)
@@ -52,16 +52,16 @@ private:
     return x.as({codes, step}, step / 2);
   }
 
-  Real sum(Codes codes) { return sumOver(builder, Term{codes}, axes, {}); }
+  ScaledSum sum(Codes codes) { return sumOver(builder, Term{codes}, axes, {}); }
 
   /// The value in whole steps, which are known to stay in `range`.
-  Codes round(const Real &value, double step, Interval range,
+  Codes round(const ScaledSum &value, double step, Interval range,
               unsigned bits = 32) {
     return requantize(builder, value, {step, 0, range, bits}).codes();
   }
 
   /// The exact value of a sum that is a whole number of at most `bound`.
-  Codes whole(const Real &value, double bound) {
+  Codes whole(const ScaledSum &value, double bound) {
     Interval range = Interval::symmetric(bound);
     return round(collapse(builder, value, {range, 0.25}), 1, range);
   }
@@ -72,7 +72,7 @@ private:
       return;
     }
     // The zero point cancels. With the input's type, the subtraction fuses.
-    Real total = sum(x.codes);
+    ScaledSum total = sum(x.codes);
     Codes mean = round(total, count, x.codes.range, x.codes.bits());
     d = builder.subtract(x.codes, mean);
     r = whole(total - Term{mean, count}, count);
@@ -90,14 +90,14 @@ private:
         (count * pow2(split) * (split > 0) + 3 * step) / least <= precision;
 
     Codes high = sum(builder.multiply(d, d, split)).codes();
-    Real rest = Real::constant(epsilon) + Term{high, 0};
+    ScaledSum rest = ScaledSum::constant(epsilon) + Term{high, 0};
     if (r) {
       int shift = std::max(2 * countBits - 30, 0);
       rest.terms.push_back(
           {builder.multiply(*r, *r, shift), -pow2(shift) / count});
     }
     if (isCoarseEnough) {
-      Real all = rest + Term{high, pow2(split)};
+      ScaledSum all = rest + Term{high, pow2(split)};
       variance = round(all, step, {0, pow2(30)});
       varianceExponent = std::ilogb(step);
       relativeError =
@@ -109,8 +109,8 @@ private:
     int fractionBits = (27 - std::max(split, countBits)) & ~1;
     if (split) {
       Codes wrapped = builder.multiply(d, d);
-      Real low = sum(builder.shiftRight(builder.shiftLeft(wrapped, 32 - split),
-                                        32 - split));
+      ScaledSum low = sum(builder.shiftRight(
+          builder.shiftLeft(wrapped, 32 - split), 32 - split));
       Codes carry = round(low, pow2(split), Interval::symmetric(count));
       high = builder.add(high, carry);
       rest.terms.push_back(
@@ -137,7 +137,7 @@ private:
     relativeError = pow2(2 - fractionBits) / least;
   }
 
-  Real scaleRows() {
+  ScaledSum scaleRows() {
     // 1 / sqrt(V) = mantissa * 2^exponent * unit
     constexpr int kBits = Inverse::kMantissaBits;
     auto [mantissa, exponent] = invert(builder, variance, 0.5);
@@ -153,7 +153,7 @@ private:
     Term fraction;
     if (r)
       fraction = {builder.rescale(*r, 0, pow2(28) / count, 32), -pow2(-28)};
-    Real y;
+    ScaledSum y;
     int shift =
         std::max(ceilLog2(d.range.magnitude() * mantissa.range.hi) - 30, 0);
     double error = unit * (d.range.magnitude() + pow2(shift + 1));
@@ -207,9 +207,9 @@ struct Normalize : Rule<tosa::MulOp> {
       return lowering.refuse(op, "normalizes over more than 2^20 elements");
     Demand demand = lowering.demand(op);
     double largest = std::min(1.0, demand.window.magnitude() / norm->gain);
-    Normalizer normalizer(builder, *norm,
-                          demand.tolerance * demand.leeway / norm->gain);
-    Real y =
+    Normalizer normalizer(
+        builder, *norm, demand.tolerance * demand.compositeFactor / norm->gain);
+    ScaledSum y =
         normalizer.run(lowering.simple(norm->over.input), largest) * norm->gain;
     y.approximate = kRelative;
     // A gain by channel comes next, and should meet one tensor.

@@ -12,19 +12,19 @@ struct Sum : Rule<tosa::ReduceSumOp> {
   LogicalResult lower(tosa::ReduceSumOp op) const override {
     Reduction sum = Reduction::endingAt(op);
     Demand demand = lowering.demand(op);
-    Real x = lowering.real(sum.input);
+    ScaledSum x = lowering.lookUp(sum.input);
     // Terms that one int32 would hold too coarsely are summed apart.
-    bool apart = x.terms.size() > 1 && x.offset == Field(0) &&
+    bool apart = x.terms.size() > 1 && x.offset == BroadcastConstant(0) &&
                  x.range().magnitude() * pow2(-27) >
                      lowering.demand(sum.input).tolerance &&
                  llvm::all_of(x.terms, [&](const Term &term) {
                    return term.codes.shape() == shapeOf(sum.input) &&
-                          Real(term).isSimple();
+                          ScaledSum(term).isSimple();
                  });
     if (!apart)
       return lowering.bind(
           op, sumOver(builder, lowering.simple(sum.input), sum.axes, demand));
-    Real total;
+    ScaledSum total;
     total.error = x.error * sum.count();
     total.approximate = x.approximate;
     for (const Term &term : x.terms)
@@ -37,7 +37,7 @@ struct Sum : Rule<tosa::ReduceSumOp> {
 struct Maximum : Rule<tosa::ReduceMaxOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::ReduceMaxOp op) const override {
-    Real x = lowering.simple(op.getInput());
+    ScaledSum x = lowering.simple(op.getInput());
     return lowering.bind(op,
                          x.with(maximumOver(builder, x.codes(), axisOf(op))));
   }
@@ -46,7 +46,7 @@ struct Maximum : Rule<tosa::ReduceMaxOp> {
 struct Minimum : Rule<tosa::ReduceMinOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::ReduceMinOp op) const override {
-    Real x = lowering.simple(op.getInput());
+    ScaledSum x = lowering.simple(op.getInput());
     return lowering.bind(op,
                          x.with(minimumAlong(builder, x.codes(), axisOf(op))));
   }
@@ -55,7 +55,7 @@ struct Minimum : Rule<tosa::ReduceMinOp> {
 struct ArgMax : Rule<tosa::ArgMaxOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::ArgMaxOp op) const override {
-    Real x = lowering.simple(op.getInput());
+    ScaledSum x = lowering.simple(op.getInput());
     if (failed(lowering.requireOrder(op, x.error)))
       return failure();
     Codes codes = x.codes();
@@ -71,13 +71,13 @@ struct ArgMax : Rule<tosa::ArgMaxOp> {
                               builder.recreate(op, codes.value, op.getType()));
 
     // The least position among the largest elements. Others get the last one.
-    Field::Values positions(length);
+    BroadcastConstant::Values positions(length);
     std::iota(positions.begin(), positions.end(), 0);
     Value isSmaller = builder.compare<tosa::GreaterOp>(
         maximumOver(builder, codes, axis), codes);
     Codes marked = builder.maximum(
         builder.multiply(Codes::unknown(isSmaller), double(length)),
-        Field::alongAxis(rank, axis, positions));
+        BroadcastConstant::alongAxis(rank, axis, positions));
     if (marked.range.fits(16))
       marked = builder.rescale(marked, 0, 1, 16);
     Codes first = builder.centre(minimumAlong(builder, marked, axis));
@@ -89,30 +89,31 @@ struct AveragePool : Rule<tosa::AvgPool2dOp> {
   using Rule::Rule;
 
   /// How many elements of each window are not padding.
-  static Field counts(tosa::AvgPool2dOp op) {
-    Field result = 1;
+  static BroadcastConstant counts(tosa::AvgPool2dOp op) {
+    BroadcastConstant result = 1;
     for (int i : {0, 1}) {
-      Field::Values along;
+      BroadcastConstant::Values along;
       for (int64_t at = 0; at < shapeOf(op)[i + 1]; ++at) {
         int64_t begin = at * op.getStride()[i] - op.getPad()[2 * i];
         int64_t end = begin + op.getKernel()[i];
         along.push_back(std::min(end, shapeOf(op.getInput())[i + 1]) -
                         std::max<int64_t>(begin, 0));
       }
-      result = result * Field::alongAxis(4, i + 1, along);
+      result = result * BroadcastConstant::alongAxis(4, i + 1, along);
     }
     return result;
   }
 
   LogicalResult lower(tosa::AvgPool2dOp op) const override {
-    Real x = lowering.simple(op.getInput());
+    ScaledSum x = lowering.simple(op.getInput());
     Demand demand = lowering.demand(op);
     Window window{Shape(op.getKernel()), Shape(op.getStride()),
                   Shape(op.getPad())};
-    if (std::optional<Real> pooled = averagePool(builder, x, window, demand))
+    if (std::optional<ScaledSum> pooled =
+            averagePool(builder, x, window, demand))
       return lowering.bind(op, *pooled);
-    Field gain = 1 / counts(op);
-    Real sum = sumWindows(builder, x, window, demand.before(gain));
+    BroadcastConstant gain = 1 / counts(op);
+    ScaledSum sum = sumWindows(builder, x, window, demand.before(gain));
     return lowering.bind(op, sum * gain);
   }
 };

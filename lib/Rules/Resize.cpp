@@ -13,16 +13,16 @@ struct Resize : Rule<tosa::ResizeOp> {
     std::optional<Shape> scale = constantShape(op.getScale());
     std::optional<Shape> offset = constantShape(op.getOffset());
     if (!scale || !offset)
-      return lowering.decline(op,
-                              "has a scale or offset that is not a constant");
-    Real x = lowering.simple(op.getInput());
+      return lowering.leaveInFloat(
+          op, "has a scale or offset that is not a constant");
+    ScaledSum x = lowering.simple(op.getInput());
     int64_t factor = shapeOf(op)[1] / shapeOf(op.getInput())[1];
-    if (!movesData(op) && !builder.target.hasAllWindows &&
+    if (!movesData(op) && !builder.target.hasGeneralResize &&
         isHalfPixel(op, *scale, *offset, factor))
       return lowering.bind(op, smoothed(op, x, factor));
     if (!movesData(op))
       return lowering.bind(op, bilinear(op, x, (*scale)[0] * (*scale)[2]));
-    if (!builder.target.hasAllWindows && repeats(op, *scale, *offset))
+    if (!builder.target.hasGeneralResize && repeats(op, *scale, *offset))
       return lowering.bind(op, x.with(repeated(op, x.codes())));
     x = toInt16(builder, x, lowering.demand(op.getInput()).window);
     return lowering.bind(op, x.with({resized(op, x.codes(), x.codes().bits()),
@@ -83,9 +83,10 @@ struct Resize : Rule<tosa::ResizeOp> {
   }
 
   /// That is each pixel repeated, and then a box filter as wide as a pixel.
-  Real smoothed(tosa::ResizeOp op, const Real &x, int64_t factor) const {
+  ScaledSum smoothed(tosa::ResizeOp op, const ScaledSum &x,
+                     int64_t factor) const {
     Codes image = repeated(op, x.codes());
-    Field taps = 1;
+    BroadcastConstant taps = 1;
     for (int64_t axis : {1, 2}) {
       // Past the edge, the nearest pixels go on.
       Shape start(4, 0), rim(image.shape());
@@ -94,9 +95,9 @@ struct Resize : Rule<tosa::ResizeOp> {
       start[axis] = image.shape()[axis] - rim[axis];
       image = builder.concat({before, image, builder.slice(image, start, rim)},
                              axis);
-      Field::Values box(factor + 1, 2);
+      BroadcastConstant::Values box(factor + 1, 2);
       box.front() = box.back() = 1;
-      taps = taps * Field::alongAxis(4, axis - 1, box);
+      taps = taps * BroadcastConstant::alongAxis(4, axis - 1, box);
     }
     double gain = 1.0 / (4 * factor * factor);
     return sumWindows(builder, x.with(image), {{factor + 1, factor + 1}},
@@ -105,7 +106,8 @@ struct Resize : Rule<tosa::ResizeOp> {
   }
 
   /// The weights are integers that add up to `total`.
-  Real bilinear(tosa::ResizeOp op, const Real &x, double total) const {
+  ScaledSum bilinear(tosa::ResizeOp op, const ScaledSum &x,
+                     double total) const {
     Demand demand = lowering.demand(op);
     // A mean of codes is a code: then the zero point needs no op of its own.
     if (demand.target && hasQuantization(x, *demand.target) &&
@@ -114,7 +116,7 @@ struct Resize : Rule<tosa::ResizeOp> {
                 x.codes().range * total};
       return x.with(builder.rescale(sum, 0, 1 / total, x.codes().bits()));
     }
-    Real result = x;
+    ScaledSum result = x;
     result.terms.clear();
     result.rowError = kInfinity;
     for (const Term &byte : cutIntoParts(builder, x.term(), 8))

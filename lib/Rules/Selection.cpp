@@ -7,9 +7,9 @@ namespace mlir::tosa_rescale::qdq {
 namespace {
 
 /// The first of the unified values, with other codes and the worst error.
-Real picked(ArrayRef<Real> values, Codes codes) {
-  Real result = values.front().with(codes);
-  for (const Real &value : values) {
+ScaledSum picked(ArrayRef<ScaledSum> values, Codes codes) {
+  ScaledSum result = values.front().with(codes);
+  for (const ScaledSum &value : values) {
     result.error = std::max(result.error, value.error);
     result.approximate |= value.approximate;
   }
@@ -26,7 +26,7 @@ struct Clamp : Rule<Op> {
       return failure();
     auto [input, limits] = *clamp;
     Demand demand = lowering.demand(op);
-    Real x = lowering.real(input);
+    ScaledSum x = lowering.lookUp(input);
     if (demand.target)
       return lowering.bind(
           op, requantize(this->builder, x,
@@ -36,10 +36,10 @@ struct Clamp : Rule<Op> {
     // With room to see how far a rounded limit is from the true one.
     demand.window = demand.window.clampedTo(
         reached + Interval::symmetric(reached.magnitude() + demand.tolerance));
-    SmallVector<Real> values =
-        unify(this->builder,
-              {x, Real::constant(reached.lo), Real::constant(reached.hi)},
-              shapeOf(input).size(), demand);
+    SmallVector<ScaledSum> values = unify(
+        this->builder,
+        {x, ScaledSum::constant(reached.lo), ScaledSum::constant(reached.hi)},
+        shapeOf(input).size(), demand);
     Interval codes{values[1].codes().range.lo, values[2].codes().range.hi};
     return lowering.bind(
         op, picked(values, this->builder.clamp(values[0].codes(), codes)));
@@ -53,12 +53,12 @@ struct Extremum : Rule<Op> {
     Lowering &lowering = this->lowering;
     Builder &builder = this->builder;
     Demand demand = lowering.demand(op);
-    SmallVector<Real> values = {lowering.real(op.getInput1()),
-                                lowering.real(op.getInput2())};
+    SmallVector<ScaledSum> values = {lowering.lookUp(op.getInput1()),
+                                     lowering.lookUp(op.getInput2())};
     // Where a rescale fuses into the op, only the wide form is one pass.
     if (builder.target.costs.wideMaximum <=
             builder.target.costs.narrowMaximum &&
-        llvm::all_of(values, [](const Real &x) { return x.isSimple(); })) {
+        llvm::all_of(values, [](const ScaledSum &x) { return x.isSimple(); })) {
       Demand wide = demand.within(demand.tolerance / 2);
       if (values[0].range().hull(values[1].range()).magnitude() * pow2(-27) <
           wide.tolerance)
@@ -76,19 +76,19 @@ struct Select : Rule<tosa::SelectOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::SelectOp op) const override {
     Value condition = op.getInput1();
-    Real chosen = lowering.real(op.getInput2());
-    Real other = lowering.real(op.getInput3());
+    ScaledSum chosen = lowering.lookUp(op.getInput2());
+    ScaledSum other = lowering.lookUp(op.getInput3());
     Demand demand = lowering.demand(op);
     // A choice of constants, as a mask is, stays exact however far apart.
     if (chosen.terms.empty() && other.terms.empty()) {
-      Field a = chosen.offset.clampedTo(demand.window);
-      Field b = other.offset.clampedTo(demand.window);
+      BroadcastConstant a = chosen.offset.clampedTo(demand.window);
+      BroadcastConstant b = other.offset.clampedTo(demand.window);
       Term flag{builder.centre(Codes::unknown(condition)), a - b};
       bool fromChosen = a.magnitude() < b.magnitude();
       flag.zeroPoint = fromChosen;
-      return lowering.bind(op, flag + Real::constant(fromChosen ? a : b));
+      return lowering.bind(op, flag + ScaledSum::constant(fromChosen ? a : b));
     }
-    SmallVector<Real> values =
+    SmallVector<ScaledSum> values =
         lowering.unified({op.getInput2(), op.getInput3()}, demand);
     Codes a = values[0].codes(), b = values[1].codes();
     Shape shape = broadcastShape(broadcastShape(a.shape(), b.shape()),
@@ -102,7 +102,7 @@ struct Select : Rule<tosa::SelectOp> {
 struct Concat : Rule<tosa::ConcatOp> {
   using Rule::Rule;
   LogicalResult lower(tosa::ConcatOp op) const override {
-    SmallVector<Real> values =
+    SmallVector<ScaledSum> values =
         lowering.unified(op.getOperands(), lowering.demand(op));
     SmallVector<Codes> parts;
     for (auto [value, operand] : llvm::zip(values, op.getOperands()))
@@ -120,14 +120,15 @@ struct Overlay : Rule<Op> {
     Lowering &lowering = this->lowering;
     Builder &builder = this->builder;
     Value base = op->getOperand(0), added = op->getOperand(2);
-    SmallVector<Real> values =
+    SmallVector<ScaledSum> values =
         lowering.unified({base, added}, lowering.demand(op));
     Codes a = builder.broadcast(values[0].codes(), shapeOf(base));
     Codes b = values[1].codes();
     if (b.range.width() == 0)
       b = builder.constant(b.range.lo, shapeOf(added), b.bits());
     else if (isa<tosa::PadOp>(op))
-      return lowering.decline(op, "pads with a value that is not a constant");
+      return lowering.leaveInFloat(op,
+                                   "pads with a value that is not a constant");
     Value result =
         builder.recreate(op,
                          {a.value, op->getOperand(1),

@@ -16,9 +16,9 @@ constexpr double kMaskSpan = 1000;
 
 /// Softmax does not change if a row is shifted. So masks, which may be as large
 /// as a float gets, are shifted to a maximum of 0 and then brought close.
-Real tameMasks(Builder &builder, Real logits, const Reduction &over,
-               double tolerance) {
-  Real mask, rest = logits;
+ScaledSum boundMasks(Builder &builder, ScaledSum logits, const Reduction &over,
+                     double tolerance) {
+  ScaledSum mask, rest = logits;
   rest.terms.clear();
   for (const Term &term : logits.terms)
     (term.range().width() > kMaskSpan ? mask : rest).terms.push_back(term);
@@ -29,15 +29,16 @@ Real tameMasks(Builder &builder, Real logits, const Reduction &over,
   Interval window{-rest.range().width() - kSoftmaxReach, 0};
 
   if (mask.terms.empty()) {
-    Field largest = mask.offset;
+    BroadcastConstant largest = mask.offset;
     for (int64_t axis : over.axes)
       largest =
           largest.reduced(shapeOf(over.input), axis,
                           [](double a, double b) { return std::max(a, b); });
-    return rest + Real::constant((mask.offset - largest).clampedTo(window));
+    return rest +
+           ScaledSum::constant((mask.offset - largest).clampedTo(window));
   }
   mask = collapse(builder, mask, {{}, tolerance});
-  Real shifted =
+  ScaledSum shifted =
       mask - mask.with(maximumOver(builder, mask.codes(), over.axes));
   shifted = collapse(builder, shifted, {window, tolerance});
   double step = std::min(shifted.scale(), window.width());
@@ -51,11 +52,11 @@ Real tameMasks(Builder &builder, Real logits, const Reduction &over,
 struct Exponential {
   double absolute;
   double relative;
-  std::function<Term(const Real &difference)> emit;
+  std::function<Term(const ScaledSum &difference)> emit;
 };
 
 /// One table over the differences whose exponential is not below its last bit.
-Exponential byTable(Builder &builder, const Real &logits) {
+Exponential byTable(Builder &builder, const ScaledSum &logits) {
   constexpr int kKnot = 1 << InterpolatedTable::kFractionBits;
   constexpr double kReach = 11.5;
   // With a knot for each code of a byte, nothing is interpolated.
@@ -66,20 +67,20 @@ Exponential byTable(Builder &builder, const Real &logits) {
   return {
       (exact ? 0.5 : 1.0) / INT16_MAX,
       exact ? 0 : gap / 2 + spacing / kKnot / 2,
-      [=, &builder](const Real &difference) -> Term {
+      [=, &builder](const ScaledSum &difference) -> Term {
         SmallVector<double> entries;
         for (int i = -kIntervals / 2; i <= kIntervals / 2; ++i)
           entries.push_back(std::nearbyint(INT16_MAX * (1 - gap / 2) *
                                            std::exp(std::min(i, 0) * spacing)));
-        Real index = requantize(builder, difference,
-                                Quantization::symmetric(spacing / kKnot, 16));
+        ScaledSum index = requantize(
+            builder, difference, Quantization::symmetric(spacing / kKnot, 16));
         return {builder.table(index.codes(), entries), 1.0 / INT16_MAX};
       }};
 }
 
 /// exp(d) = 2^fraction >> whole, which is as precise for small e as for large.
 Exponential byShift(Builder &builder) {
-  auto emit = [&builder](const Real &difference) -> Term {
+  auto emit = [&builder](const ScaledSum &difference) -> Term {
     Quantization inOctaves{M_LN2 / pow2(16), 0, {-31 * pow2(16), 0}, 32};
     Codes t = requantize(builder, difference, inOctaves).codes();
     Codes whole = builder.shiftRight(t, 16);
@@ -98,25 +99,27 @@ Exponential byShift(Builder &builder) {
   return {pow2(-30), pow2(-15), emit};
 }
 
-Real tamedLogits(Lowering &lowering, const Reduction &over) {
+ScaledSum boundedLogits(Lowering &lowering, const Reduction &over) {
   Builder &builder = lowering.builder;
   double tolerance = lowering.demand(over.input).tolerance;
-  Real logits = collapse(
-      builder, tameMasks(builder, lowering.real(over.input), over, tolerance),
+  ScaledSum logits = collapse(
+      builder,
+      boundMasks(builder, lowering.lookUp(over.input), over, tolerance),
       {{}, tolerance});
   return logits.with(builder.broadcast(logits.codes(), shapeOf(over.input)));
 }
 
-Real lessMaximum(Builder &builder, const Real &logits, const Reduction &over) {
-  return Real(logits.term()) -
+ScaledSum lessMaximum(Builder &builder, const ScaledSum &logits,
+                      const Reduction &over) {
+  return ScaledSum(logits.term()) -
          logits.with(maximumOver(builder, logits.codes(), over.axes));
 }
 
 /// The sum of exponentials, with no zero point and codes that show it to be at
 /// least about 1.
-Real total(Builder &builder, const Real &e, const Reduction &over) {
+ScaledSum total(Builder &builder, const ScaledSum &e, const Reduction &over) {
   Demand precise{{}, pow2(-20)};
-  Real sum =
+  ScaledSum sum =
       collapse(builder, sumOver(builder, e, over.axes, precise), precise);
   return sum.with(
       builder.clamp(sum.codes(), {std::floor(0.999 / sum.scale()), kInfinity}));
@@ -129,9 +132,9 @@ struct LogSumExp : Rule<tosa::LogOp> {
     std::optional<Reduction> over = matchLogSumExp(op);
     if (!over)
       return failure();
-    Real logits = tamedLogits(lowering, *over);
+    ScaledSum logits = boundedLogits(lowering, *over);
     Exponential method = byShift(builder);
-    Real sum =
+    ScaledSum sum =
         total(builder, method.emit(lessMaximum(builder, logits, *over)), *over);
     Codes codes = builder.reshape(sum.codes(), shapeOf(op));
     Codes up = builder.subtract(builder.leadingZeros(codes), 1);
@@ -144,9 +147,10 @@ struct LogSumExp : Rule<tosa::LogOp> {
       entries.push_back(std::nearbyint(
           std::log((1 + 1.0 * i / kIntervals) * M_SQRT1_2) / kStep));
     Codes index = builder.rescale(m, 1.5 * pow2(30), pow2(-14), 16);
-    Real result = Real(Term{builder.table(index, entries), kStep}) +
-                  Term{up, -M_LN2} +
-                  Real::constant(30.5 * M_LN2 + std::log(sum.scale()));
+    ScaledSum result =
+        ScaledSum(Term{builder.table(index, entries), kStep}) +
+        Term{up, -M_LN2} +
+        ScaledSum::constant(30.5 * M_LN2 + std::log(sum.scale()));
     result.error = 2 * kStep + method.relative +
                    over->count() * method.absolute + sum.error +
                    2 * logits.error;
@@ -163,11 +167,11 @@ struct Softmax : Rule<tosa::MulOp> {
     if (!over)
       return failure();
     Demand demand = lowering.demand(op);
-    double budget = demand.tolerance * demand.leeway;
+    double budget = demand.tolerance * demand.compositeFactor;
     double largest = std::min(1.0, demand.window.magnitude());
     double count = over->count();
 
-    Real logits = tamedLogits(lowering, *over);
+    ScaledSum logits = boundedLogits(lowering, *over);
     auto relativeErrorOf = [&](const Exponential &e) {
       return e.relative + std::expm1(logits.error);
     };
@@ -180,17 +184,17 @@ struct Softmax : Rule<tosa::MulOp> {
     bool narrow = errorOf(method) + pow2(-16) <= budget;
     if (!narrow)
       method = byShift(builder);
-    Real e = method.emit(lessMaximum(builder, logits, *over));
+    ScaledSum e = method.emit(lessMaximum(builder, logits, *over));
 
-    Real sum = total(builder, e, *over);
+    ScaledSum sum = total(builder, e, *over);
     Codes divisor = sum.codes();
-    Real inverse = toFixedPoint(builder, invert(builder, divisor, 1), 1,
-                                divisor.range.lo) *
-                   (1 / sum.scale());
+    ScaledSum inverse = toFixedPoint(builder, invert(builder, divisor, 1), 1,
+                                     divisor.range.lo) *
+                        (1 / sum.scale());
     if (narrow)
       inverse = toInt16(builder, inverse, {0, 1.001});
 
-    Real p = multiply(builder, e, inverse, demand.within(budget / 8));
+    ScaledSum p = multiply(builder, e, inverse, demand.within(budget / 8));
     p.approximate = kRelative;
     if (!demand.target) {
       p = collapse(builder, p, demand);

@@ -1,4 +1,4 @@
-// Stretches as tables. No function has a rule of its own: the stretch is
+// ElementwiseChains as tables. No function has a rule of its own: the chain is
 // evaluated for every code of its root.
 
 #include "Numerics/TableFit.h"
@@ -15,20 +15,22 @@ constexpr double kInt16Steps = 1.49;
 /// Enough to hold every int16 input exactly, twice over.
 constexpr size_t kMaxTables = 280;
 
-Field codesIn(Interval range) {
-  Field::Values codes(range.width() + 1);
+BroadcastConstant codesIn(Interval range) {
+  BroadcastConstant::Values codes(range.width() + 1);
   std::iota(codes.begin(), codes.end(), range.lo);
   Shape shape{int64_t(codes.size())};
-  return Field(shape, std::move(codes));
+  return BroadcastConstant(shape, std::move(codes));
 }
 
-/// The stretch for each code in `domain`. Where it is undefined, the nearest
+/// The chain for each code in `domain`. Where it is undefined, the nearest
 /// defined value is the easiest to fit.
-std::vector<double> sample(Lowering &lowering, Value value, const Real &root,
-                           Interval domain) {
-  Field inputs = (codesIn(domain) - root.term().zeroPoint) * root.scale();
-  Field::Values values = lowering.facts.stretches.evaluate(value, inputs)
-                             .expanded({int64_t(domain.width() + 1)});
+std::vector<double> sample(Lowering &lowering, Value value,
+                           const ScaledSum &root, Interval domain) {
+  BroadcastConstant inputs =
+      (codesIn(domain) - root.term().zeroPoint) * root.scale();
+  BroadcastConstant::Values values =
+      lowering.analyses.chains.evaluate(value, inputs)
+          .expanded({int64_t(domain.width() + 1)});
   auto defined = llvm::find_if(values, [](double x) { return !std::isnan(x); });
   double previous = defined == values.end() ? 0 : *defined;
   for (double &x : values)
@@ -59,14 +61,15 @@ double spreadOverInt16(TableProblem &problem) {
 }
 
 /// The sum of the problem's values, in units of `scale`.
-std::optional<Real> interpolate(Builder &builder, Codes index,
-                                const TableProblem &problem, double scale) {
+std::optional<ScaledSum> interpolate(Builder &builder, Codes index,
+                                     const TableProblem &problem,
+                                     double scale) {
   int64_t count = problem.values.size();
   bool canGather = builder.target.hasGather && count <= 1 << 16 &&
                    typeOf(index.value).hasStaticShape();
   std::optional<TableFit> fit;
   // Where passes are not the cost, do without the promise's 1% if a few can.
-  if (!builder.target.isNpu && problem.rounded) {
+  if (builder.target.refinesTables && problem.rounded) {
     TableProblem strict = problem;
     for (double &allowed : strict.allowed)
       allowed = std::min(allowed, kInt16Steps);
@@ -74,7 +77,7 @@ std::optional<Real> interpolate(Builder &builder, Codes index,
   }
   if (!fit)
     fit = fitTables(problem, canGather ? kTablesPerGather : kMaxTables);
-  Real sum;
+  ScaledSum sum;
   if (fit) {
     for (const InterpolatedTable &table : fit->tables) {
       Codes at = builder.rescale(index, table.centre, table.indexGain(), 16);
@@ -91,7 +94,8 @@ std::optional<Real> interpolate(Builder &builder, Codes index,
     return std::nullopt;
 
   double unit = problem.rounded ? 1 : problem.unit * pow2(-14);
-  Field exact({1, count, 1}, Field::Values(ArrayRef(problem.values)));
+  BroadcastConstant exact({1, count, 1},
+                          BroadcastConstant::Values(ArrayRef(problem.values)));
   Codes rows = builder.constant((exact / unit).rounded(), {1, count, 1},
                                 problem.rounded ? 16 : 32);
   int64_t elements = countOf(index.shape());
@@ -108,35 +112,35 @@ class Tabulation {
 public:
   Tabulation(Lowering &lowering, Value value, Demand demand)
       : lowering(lowering), builder(lowering.builder),
-        stretches(lowering.facts.stretches), value(value),
+        chains(lowering.analyses.chains), value(value),
         demand(std::move(demand)), isBoolean(elementOf(value).isInteger(1)) {}
 
   /// At the demand's target, if it has one.
-  std::optional<Real> run() {
-    Value root = stretches.endingAt(value).root;
-    isDequantized = bool(stretches.sourceOf(root));
-    if (std::optional<Real> result = byChannel(root))
+  std::optional<ScaledSum> run() {
+    Value root = chains.endingAt(value).root;
+    isDequantized = bool(chains.sourceOf(root));
+    if (std::optional<ScaledSum> result = byChannel(root))
       return result;
-    Real x = lowering.simple(root);
-    unsigned bits = stretches.bitsOfRoot(root);
+    ScaledSum x = lowering.simple(root);
+    unsigned bits = chains.bitsOfRoot(root);
     if (bits <= 16)
       return tabulate(x, Interval::ofBits(bits), 0);
 
     Interval live =
-        stretches.liveInputs(value,
-                             (x.range() + Interval::symmetric(x.error))
-                                 .clampedTo(lowering.facts.ranges.of(root)),
-                             demand.window, demand.tolerance);
+        chains.liveInputs(value,
+                          (x.range() + Interval::symmetric(x.error))
+                              .clampedTo(lowering.analyses.ranges.of(root)),
+                          demand.window, demand.tolerance);
     for (unsigned width : {16, 20})
-      if (std::optional<Real> result = tabulateWide(x, live, width))
+      if (std::optional<ScaledSum> result = tabulateWide(x, live, width))
         return result;
     return std::nullopt;
   }
 
 private:
   /// Tables of its own for each channel of a root of bytes.
-  std::optional<Real> byChannel(Value root) {
-    Real x = lowering.real(root);
+  std::optional<ScaledSum> byChannel(Value root) {
+    ScaledSum x = lowering.lookUp(root);
     if (!isDequantized || !demand.target || !typeOf(root).hasStaticShape() ||
         x.term().scale.isUniform() ||
         x.term().centred().width() >= InterpolatedTable::kIntervals)
@@ -149,7 +153,7 @@ private:
     Shape start(sizes.size(), 0), size(term.codes.shape());
     size[axis] = 1;
     SmallVector<Codes> parts;
-    std::optional<Real> part;
+    std::optional<ScaledSum> part;
     for (double scale : term.scale.values()) {
       Term channel{builder.slice(term.codes, start, size), scale,
                    term.zeroPoint};
@@ -165,22 +169,23 @@ private:
   }
 
   /// Rounds a wide root to `width` bits first.
-  std::optional<Real> tabulateWide(const Real &x, Interval live,
-                                   unsigned width) {
+  std::optional<ScaledSum> tabulateWide(const ScaledSum &x, Interval live,
+                                        unsigned width) {
     double middle = live.contains(0) ? 0 : (live.lo + live.hi) / 2;
     double reach = (live - middle).magnitude();
     double step = std::max(x.scale(), reach / (pow2(width - 1) - 2));
     double zeroPoint = -std::nearbyint(middle / step);
     Interval domain = (live * (1 / step) + zeroPoint).outward();
     unsigned bits = domain.fits(16) ? 16 : 32;
-    Real index = requantize(builder, x, {step, zeroPoint, domain, bits});
+    ScaledSum index = requantize(builder, x, {step, zeroPoint, domain, bits});
     isLastTry = width > 16 || step == x.scale();
     return tabulate(index, domain,
                     index.error / step + (step == x.scale() ? 0 : 0.5));
   }
 
   /// The root's codes may be `slip` away from the truth.
-  std::optional<Real> tabulate(const Real &root, Interval domain, double slip) {
+  std::optional<ScaledSum> tabulate(const ScaledSum &root, Interval domain,
+                                    double slip) {
     std::vector<double> values = sample(lowering, value, root, domain);
     TableProblem problem{int64_t(domain.lo), {}, {}, 1, bool(demand.target)};
     double scale = 1, zeroPoint = 0;
@@ -229,16 +234,16 @@ private:
       problem.allowed.push_back(allowed);
     }
     if (!demand.target && !isLastTry &&
-        worstSlip > demand.tolerance * demand.leeway)
+        worstSlip > demand.tolerance * demand.compositeFactor)
       return std::nullopt;
     problem.values = std::move(values);
     // Where passes are not the cost, the entries use all their bits, and the
     // result is rounded only once.
     bool refines =
-        !builder.target.isNpu && demand.target && !isByte && !isExact;
+        builder.target.refinesTables && demand.target && !isByte && !isExact;
     double middle = refines ? spreadOverInt16(problem) : 0;
 
-    std::optional<Real> sum =
+    std::optional<ScaledSum> sum =
         interpolate(builder, root.codes(), problem, scale);
     if (!sum || !demand.target) {
       if (sum) {
@@ -247,7 +252,7 @@ private:
       }
       return sum;
     }
-    // The tables hold codes, and the fit has judged their rounded sum.
+    // The tables hold codes, and the fit has checked their rounded sum.
     Quantization codes = *demand.target;
     codes.zeroPoint = 0;
     sum->error = 0;
@@ -258,7 +263,7 @@ private:
   /// One table that is rounded to int16 is good to 2 of its units.
   bool needsFraction(double unit) const {
     return !demand.target && demand.tolerance > 0 &&
-           demand.tolerance * demand.leeway < unit;
+           demand.tolerance * demand.compositeFactor < unit;
   }
 
   /// The error that the promise allows at the result `y`.
@@ -267,7 +272,7 @@ private:
       return std::max(demand.tolerance / 2, unit * pow2(-13));
     if (!demand.target)
       return needsFraction(unit)
-                 ? std::max(demand.tolerance * demand.leeway, unit / 4)
+                 ? std::max(demand.tolerance * demand.compositeFactor, unit / 4)
                  : std::max(demand.tolerance / 2, 2 * unit);
     if (isExact || isBoolean)
       return 0.509;
@@ -278,7 +283,7 @@ private:
 
   Lowering &lowering;
   Builder &builder;
-  Stretches &stretches;
+  ElementwiseChains &chains;
   Value value;
   Demand demand;
   bool isBoolean;
@@ -294,7 +299,7 @@ struct Tabulate : RewritePattern {
   LogicalResult matchAndRewrite(Operation *op,
                                 PatternRewriter &) const override {
     Value value = op->getResult(0);
-    if (!lowering.facts.stretches.isTabulated(value))
+    if (!lowering.analyses.chains.isTabulated(value))
       return failure();
     Demand demand = lowering.demand(value);
     if (isa<QuantizeOp>(op))
@@ -302,7 +307,7 @@ struct Tabulate : RewritePattern {
     else if (!isFloat(value))
       demand = Demand::of({1, 0, {0, 1}, 8});
 
-    std::optional<Real> result = Tabulation(lowering, value, demand).run();
+    std::optional<ScaledSum> result = Tabulation(lowering, value, demand).run();
     if (!result)
       return lowering.refuse(op,
                              "ends a function that is too steep or too "

@@ -5,6 +5,7 @@
 
 #include "Numerics/View.h"
 #include "Support/Dialects.h"
+#include "Support/Report.h"
 
 namespace mlir::tosa_rescale::qdq {
 

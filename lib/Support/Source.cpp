@@ -8,8 +8,7 @@ namespace mlir::tosa_rescale {
 constexpr int kMaxBracketDepth = 200;
 
 static llvm::Error refuse(StringRef file, int line, const Twine &cause) {
-  return llvm::createStringError(file + ":" + Twine(line) +
-                                 ":1: error: " + cause);
+  return llvm::make_error<SourceError>(file, line, cause);
 }
 
 static llvm::Error checkText(StringRef file, StringRef text) {

@@ -1,33 +1,69 @@
 #include "Support/Target.h"
 
+#include "Support/Report.h"
+
 namespace mlir::tosa_rescale::qdq {
+
+struct Measured {
+  Costs forms;
+  OpCosts int8, int16;
+};
 
 #include "Support/Costs.inc"
 
-static const Target kTargets[] = {
-    {.name = "tosa"},
-    {.name = "ethos-u55",
-     .hasBooleans = false,
-     .hasControlFlow = false,
-     .hasGather = false,
-     .hasInt16Matmul = false,
-     .hasWideRescale = false,
-     .hasWideExtrema = false,
-     .hasUnsigned16 = false,
-     .hasAllWindows = false,
-     .stagesWeights = true,
-     .isNpu = true,
-     .costs = kEthosU55},
-    {.name = "ethos-u85", .isNpu = true, .costs = kEthosU85},
-};
+static Target ethosU(StringRef name, const Measured &measured) {
+  return {.name = name,
+          .fusesOperandRescales = true,
+          .fusesResultRescale = true,
+          .fusesTables = true,
+          .refinesTables = false,
+          .isCompiledByVela = true,
+          .costs = measured.forms,
+          .int8Costs = measured.int8,
+          .int16Costs = measured.int16};
+}
+
+/// Ethos-U65 is a larger Ethos-U55, with the same ops.
+static Target ethosU55Family(StringRef name, const Measured &measured) {
+  Target target = ethosU(name, measured);
+  target.hasBooleans = false;
+  target.hasControlFlow = false;
+  target.hasGather = false;
+  target.hasInt16Matmul = false;
+  target.hasWideRescale = false;
+  target.hasWideExtrema = false;
+  target.hasUnsigned16 = false;
+  target.hasGeneralResize = false;
+  target.hasGeneralReverse = false;
+  target.hasGeneralTransposeConv = false;
+  target.hasInt16TransposeConv = false;
+  target.hasConv3d = false;
+  target.hasPaddedLargeStride = false;
+  target.maxPaddedPoolKernel = 8;
+  target.stagesWeights = true;
+  return target;
+}
+
+ArrayRef<Target> allTargets() {
+  static const Target targets[] = {
+      // Plain TOSA prefers no form. It is quantized as for the newest NPU.
+      {.name = "tosa",
+       .int8Costs = kEthosU85.int8,
+       .int16Costs = kEthosU85.int16},
+      ethosU55Family("ethos-u55", kEthosU55),
+      ethosU55Family("ethos-u65", kEthosU55),
+      ethosU("ethos-u85", kEthosU85),
+  };
+  return targets;
+}
 
 FailureOr<Target> findTarget(StringRef name, Location location) {
-  for (const Target &target : kTargets)
+  for (const Target &target : allTargets())
     if (target.name == name)
       return target;
-  InFlightDiagnostic error = emitError(location)
+  InFlightDiagnostic error = report(location, Fault::Invalid)
                              << "unknown target '" << name << "'; choose from ";
-  llvm::interleaveComma(kTargets, error,
+  llvm::interleaveComma(allTargets(), error,
                         [&](const Target &target) { error << target.name; });
   return error;
 }

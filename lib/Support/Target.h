@@ -30,8 +30,23 @@ struct Costs {
   double thinTranspose = 0, steppedTranspose = 0;
 };
 
+/// Vela's cycles for source ops as this compiler lowers them, with operands and
+/// results of one width. The quantizer weighs int16 against int8 by these.
+struct OpCosts {
+  /// For each element.
+  double add = 0, function = 0, softmax = 0, normalization = 0;
+  /// For each product.
+  double convolution = 0, depthwise = 0, matmul = 0;
+};
+
+constexpr int64_t kNoLimit = INT64_MAX;
+
+/// The defaults describe plain TOSA.
 struct Target {
   StringRef name;
+
+  // The ops that it has.
+
   /// Comparisons, select, and logic on booleans.
   bool hasBooleans = true;
   bool hasControlFlow = true;
@@ -43,14 +58,45 @@ struct Target {
   /// reduce_max and reduce_min of int32, and argmax of any tensor.
   bool hasWideExtrema = true;
   bool hasUnsigned16 = true;
-  /// Every form of resize, reverse, convolution and average pool.
-  bool hasAllWindows = true;
+  /// Otherwise only a nearest enlargement by 2, 4 or 8.
+  bool hasGeneralResize = true;
+  /// Otherwise only along the height or the width of an image.
+  bool hasGeneralReverse = true;
+  /// Otherwise only with strides of 1 by 1 or 2 by 2.
+  bool hasGeneralTransposeConv = true;
+  bool hasInt16TransposeConv = true;
+  /// A convolution whose kernel has a depth.
+  bool hasConv3d = true;
+  /// A convolution that both pads and has a stride above 3.
+  bool hasPaddedLargeStride = true;
+  /// The longest side of an average pool that pads.
+  int64_t maxPaddedPoolKernel = kNoLimit;
+
+  // What it fuses into one pass over memory.
+
+  /// An elementwise op takes in the rescales that widen its operands, if both
+  /// operands have one type.
+  bool fusesOperandRescales = false;
+  /// An op takes in one rescale of its result, but not a second.
+  bool fusesResultRescale = false;
+  /// An op looks up a table as it writes its result.
+  bool fusesTables = false;
+
+  // Policy.
+
+  /// Spend up to three tables on a 16-bit function, to be within 1.5 steps
+  /// everywhere. Otherwise use the promise's 1%, since each table is a pass.
+  bool refinesTables = true;
   /// Weights are staged in SRAM, of which a tall kernel takes more.
   bool stagesWeights = false;
-  /// An NPU runs each op as a pass over memory, and fuses only some forms.
-  bool isNpu = false;
+  /// The output goes to Vela, and `--choose-npu-forms` applies.
+  bool isCompiledByVela = false;
+
   Costs costs;
+  OpCosts int8Costs, int16Costs;
 };
+
+ArrayRef<Target> allTargets();
 
 /// Reports an unknown name at `location`.
 FailureOr<Target> findTarget(StringRef name, Location location);

@@ -248,8 +248,8 @@ LogicalResult lower(func::FuncOp function) {
       results = {op->getNumResults() == 1 ? lowerScalarOp(builder, op)
                                           : nullptr};
     if (llvm::is_contained(results, Value()))
-      return WalkResult(emitError(op->getLoc())
-                        << "'" << op->getName() << "' has no form in TOSA");
+      return WalkResult(report(op, Fault::Unsupported)
+                        << "has no form in TOSA");
     op->replaceAllUsesWith(results);
     op->erase();
     return WalkResult::advance();

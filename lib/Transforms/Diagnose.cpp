@@ -5,10 +5,6 @@
 
 namespace mlir::tosa_rescale::qdq {
 
-static InFlightDiagnostic report(Operation *op) {
-  return std::move(emitError(op->getLoc()) << "'" << op->getName() << "' ");
-}
-
 static bool touchesFloat(Operation *op) {
   return llvm::any_of(op->getOperands(), isFloat) ||
          llvm::any_of(op->getResults(), isFloat);
@@ -29,12 +25,12 @@ static int reportArgument(func::FuncOp function, BlockArgument argument) {
     if (movesData(readers[i])) {
       readers.insert_range(readers[i]->getUsers());
     } else if (!isa<QuantizeOp>(readers[i])) {
-      report(readers[i]) << "reads the float " << name
-                         << ", which is never quantized for it";
+      report(readers[i], Fault::Unquantized)
+          << "reads the float " << name << ", which is never quantized for it";
       ++count;
     }
   if (!count)
-    emitError(argument.getLoc())
+    report(argument.getLoc(), Fault::Unquantized)
         << "the float " << name
         << " is quantized in several ways, so no one integer port can stand "
            "for it";
@@ -48,8 +44,8 @@ LogicalResult diagnose(func::FuncOp function, const Lowering &lowering,
   function.walk<WalkOrder::PreOrder>([&](Operation *op) {
     auto failure = lowering.failures.find(op);
     if (failure != lowering.failures.end() &&
-        (requireInteger || failure->second.isError)) {
-      report(op) << failure->second.reason;
+        (requireInteger || failure->second.fault == Fault::Precision)) {
+      report(op, failure->second.fault) << failure->second.reason;
       ++errors;
     }
     if (!firstFloat && touchesFloat(op) && op->getNumOperands())
@@ -60,7 +56,7 @@ LogicalResult diagnose(func::FuncOp function, const Lowering &lowering,
 
   if (firstFloat && findQuantizedFlow(function).empty() &&
       lowering.replacements.empty())
-    return report(firstFloat)
+    return report(firstFloat, Fault::Unquantized)
            << "is float arithmetic in a model that is not quantized; quantize "
               "it first, for example with tosa_rescale.quantize";
   for (BlockArgument argument : function.getArguments())
@@ -72,7 +68,7 @@ LogicalResult diagnose(func::FuncOp function, const Lowering &lowering,
   Operation *terminator = function.front().getTerminator();
   for (OpOperand &result : terminator->getOpOperands())
     if (isFloat(result.get())) {
-      report(result.get().getDefiningOp())
+      report(result.get().getDefiningOp(), Fault::Unquantized)
           << "stays in float, because result " << result.getOperandNumber()
           << " of the function is never quantized";
       ++errors;
@@ -82,7 +78,8 @@ LogicalResult diagnose(func::FuncOp function, const Lowering &lowering,
     function.walk([&](Operation *op) {
       if (llvm::any_of(op->getOperands(), isFloat) && !op->getNumRegions() &&
           llvm::none_of(op->getResults(), isFloat))
-        report(op) << "stays in float: it has no integer form";
+        report(op, Fault::Unsupported)
+            << "stays in float: it has no integer form";
     });
     return failure();
   }

@@ -28,7 +28,7 @@ LogicalResult checkLimits(func::FuncOp function) {
          at = at->getParentOp())
       ++depth;
     if (depth > kMaxRegionDepth)
-      return WalkResult(emitError(op->getLoc())
+      return WalkResult(report(op->getLoc(), Fault::Limit)
                         << "regions nest deeper than the limit of "
                         << kMaxRegionDepth);
     for (Value value :
@@ -70,19 +70,20 @@ void applyRules(func::FuncOp function, Lowering &lowering,
   SmallVector<Operation *> ops;
   function.walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
   for (Operation *op : ops) {
-    const auto *inputs = lowering.facts.demands.inputsOf(op);
+    const auto *inputs = lowering.analyses.demands.inputsOf(op);
     if (!inputs || !llvm::all_of(*inputs, [&](Value input) {
           return lowering.has(input);
         }))
       continue;
     if (!hasUsableShapes(op)) {
-      (void)lowering.decline(op, "has a dynamic shape; its rule needs sizes");
+      (void)lowering.leaveInFloat(op,
+                                  "has a dynamic shape; its rule needs sizes");
       continue;
     }
     lowering.builder.location = op->getLoc();
     if (failed(applicator.matchAndRewrite(op, rewriter)) &&
         !lowering.failures.contains(op))
-      (void)lowering.decline(op, "has no integer form");
+      (void)lowering.leaveInFloat(op, "has no integer form");
   }
 }
 
@@ -134,13 +135,13 @@ LogicalResult lower(func::FuncOp function, const Target &target,
     run(simplify);
   }
 
-  std::optional<Facts> facts(std::in_place, function, target.isNpu);
+  std::optional<Analyses> analyses(std::in_place, function, target.fusesTables);
   for (int round = 0;
-       round < kMaxSeparations && separateReaders(function, *facts); ++round)
-    facts.emplace(function, target.isNpu);
+       round < kMaxSeparations && separateReaders(function, *analyses); ++round)
+    analyses.emplace(function, target.fusesTables);
   PatternRewriter rewriter(function.getContext());
   Builder builder(rewriter, target);
-  Lowering lowering(*facts, carriers, builder);
+  Lowering lowering(*analyses, carriers, builder);
   applyRules(function, lowering, rewriter);
   for (auto [old, replacement] : lowering.replacements)
     old.replaceAllUsesWith(replacement);

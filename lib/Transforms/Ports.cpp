@@ -64,15 +64,15 @@ Type portType(BlockArgument argument,
 }
 
 /// The type whose codes hold the returned `value`.
-Type resultType(Value value, Facts &facts, bool partial) {
-  Origins origins = OriginFinder(facts).of(value);
+Type resultType(Value value, Analyses &analyses, bool partial) {
+  Origins origins = OriginFinder(analyses).of(value);
   if (std::optional<Quantization> common = origins.common()) {
     Value first = origins.quantized.front();
     return common == Quantization::of(first) ? elementOf(first)
                                              : common->type(elementOf(value));
   }
   // Picking among quantized values needs no calibration.
-  double reach = facts.ranges.of(value).magnitude();
+  double reach = analyses.ranges.of(value).magnitude();
   if (std::isinf(reach) || origins.fromArgument ||
       (origins.computed && !partial))
     return nullptr;
@@ -106,15 +106,15 @@ void quantizePorts(func::FuncOp function, bool partial) {
     simplify(function);
   Operation *terminator = body.getTerminator();
   builder.setInsertionPoint(terminator);
-  std::optional<Facts> facts;
+  std::optional<Analyses> analyses;
   for (OpOperand &result : terminator->getOpOperands()) {
     Value value = result.get();
     if (auto dequantize = value.getDefiningOp<DequantizeOp>()) {
       result.set(dequantize.getInput());
     } else if (isFloatTensor(value)) {
-      if (!facts)
-        facts.emplace(function);
-      if (Type port = resultType(value, *facts, partial))
+      if (!analyses)
+        analyses.emplace(function);
+      if (Type port = resultType(value, *analyses, partial))
         result.set(QuantizeOp::create(builder, value.getLoc(),
                                       typeOf(value).clone(port), value));
     }

@@ -4,7 +4,7 @@
 #ifndef TOSA_RESCALE_TRANSFORMS_PREPARE_H
 #define TOSA_RESCALE_TRANSFORMS_PREPARE_H
 
-#include "Graph/Facts.h"
+#include "Graph/Analyses.h"
 
 namespace mlir::tosa_rescale::qdq {
 
@@ -18,8 +18,8 @@ void splitJoins(func::FuncOp function);
 void simplify(func::FuncOp function);
 
 /// Gives each reader its own copy of an op whose result cannot serve them all.
-/// Returns whether it did, which outdates `facts`.
-bool separateReaders(func::FuncOp function, Facts &facts);
+/// Returns whether it did, which outdates `analyses`.
+bool separateReaders(func::FuncOp function, Analyses &analyses);
 
 /// The type of a transpose of a tensor of `type`.
 Type permutedType(Type type, ArrayRef<int64_t> permutation);

@@ -99,23 +99,24 @@ void simplify(func::FuncOp function) {
   });
 }
 
-bool separateReaders(func::FuncOp function, Facts &facts) {
+bool separateReaders(func::FuncOp function, Analyses &analyses) {
   SmallVector<Operation *> shared;
   function.walk([&](Operation *op) {
-    if (!facts.demands.inputsOf(op) || isa<DequantizeOp>(op) ||
+    if (!analyses.demands.inputsOf(op) || isa<DequantizeOp>(op) ||
         !isFloat(op->getResult(0)))
       return;
     Value value = op->getResult(0);
-    const Demand &demand = *facts.demands.find(value);
-    if (facts.demands.readersOf(value) < 2 || demand.target ||
-        facts.stretches.sourceOf(value))
+    const Demand &demand = *analyses.demands.find(value);
+    if (analyses.demands.readersOf(value) < 2 || demand.target ||
+        analyses.chains.sourceOf(value))
       return;
-    double reach = facts.ranges.of(value).clampedTo(demand.window).magnitude();
+    double reach =
+        analyses.ranges.of(value).clampedTo(demand.window).magnitude();
     bool tooFine = demand.tolerance > 0 && reach > demand.tolerance * pow2(28);
     // A table is as precise as the promise asks only at a quantize's own scale.
     while (value.getDefiningOp() && movesData(value.getDefiningOp()))
       value = value.getDefiningOp()->getOperand(0);
-    bool isTable = facts.stretches.isTabulated(value) &&
+    bool isTable = analyses.chains.isTabulated(value) &&
                    llvm::any_of(op->getUsers(), [](Operation *user) {
                      return isa<QuantizeOp>(user) || movesData(user);
                    });

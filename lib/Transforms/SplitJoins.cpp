@@ -98,10 +98,10 @@ static void split(func::FuncOp function, ArrayRef<const Join *> family,
 /// Splits one family, if any needs it. A family is the joins that pass values
 /// straight to each other.
 static bool splitOne(func::FuncOp function) {
-  Facts facts(function);
-  OriginFinder finder(facts);
+  Analyses analyses(function);
+  OriginFinder finder(analyses);
   llvm::EquivalenceClasses<const Join *> families;
-  for (const Join &join : facts.joins) {
+  for (const Join &join : analyses.joins) {
     auto type = dyn_cast<RankedTensorType>(join.receivers.front().getType());
     if (!type || !type.hasStaticShape() || !isFloat(join.receivers.front()))
       continue;
@@ -119,11 +119,11 @@ static bool splitOne(func::FuncOp function) {
     SmallVector<std::pair<Operation *, std::optional<Quantization>>> sources;
     for (const Join *join : family) {
       Value value = join->receivers.front();
-      const Demand *demand = facts.demands.find(join);
+      const Demand *demand = analyses.demands.find(join);
       if (demand && !demand->target && !finder.of(value).common()) {
         reach = std::max(
             reach,
-            facts.ranges.of(value).clampedTo(demand->window).magnitude());
+            analyses.ranges.of(value).clampedTo(demand->window).magnitude());
         // A reader may need more, and a comparison the values as they are.
         // What is computed in a loop stays in one piece, to gather no error.
         bool mixesIn = demand->tolerance == 0 && finder.of(value).computed;
@@ -132,7 +132,7 @@ static bool splitOne(func::FuncOp function) {
       }
       for (OpOperand *sender : join->senders) {
         Value sent = sender->get();
-        if (finder.joinOf(sent) || facts.constants.scalar(sent) == 0)
+        if (finder.joinOf(sent) || analyses.constants.scalar(sent) == 0)
           continue;
         sources.emplace_back(sent.getDefiningOp(), finder.of(sent).common());
         if (const auto &quantization = sources.back().second)
@@ -142,7 +142,7 @@ static bool splitOne(func::FuncOp function) {
     DenseSet<Operation *> moved;
     bool othersStay = false;
     for (auto &[source, quantization] : sources) {
-      if (quantization && quantization->scale == Field(finest))
+      if (quantization && quantization->scale == BroadcastConstant(finest))
         moved.insert(source);
       else
         othersStay = true;

@@ -8,7 +8,7 @@
 // DEEP: error: brackets nest deeper than the limit of 200
 
 // RUN: not tosa-rescale-opt --insert-rescales=target=z80 %s 2>&1 | FileCheck %s --check-prefix=TARGET
-// TARGET: error: unknown target 'z80'; choose from tosa, ethos-u55, ethos-u85
+// TARGET: error: unknown target 'z80'; choose from tosa, ethos-u55, ethos-u65, ethos-u85
 
 // RUN: env printf '\357\273\277module @marked {}\r\n' > %t.marked
 // RUN: tosa-rescale-opt %t.marked | FileCheck %s --check-prefix=MARKED

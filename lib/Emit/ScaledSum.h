@@ -1,7 +1,7 @@
-// The value in flight: how integer tensors stand for a float tensor.
+// The scaled sum: how integer tensors stand for a float tensor.
 
-#ifndef TOSA_RESCALE_EMIT_REAL_H
-#define TOSA_RESCALE_EMIT_REAL_H
+#ifndef TOSA_RESCALE_EMIT_SCALEDSUM_H
+#define TOSA_RESCALE_EMIT_SCALEDSUM_H
 
 #include "Emit/Builder.h"
 #include "Graph/Quantization.h"
@@ -11,7 +11,7 @@ namespace mlir::tosa_rescale::qdq {
 /// scale * (codes - zeroPoint). The scale may vary and have either sign.
 struct Term {
   Codes codes;
-  Field scale = 1;
+  BroadcastConstant scale = 1;
   double zeroPoint = 0;
 
   Interval centred() const { return codes.range - zeroPoint; }
@@ -33,9 +33,9 @@ enum Approximation : unsigned {
 /// A sum of terms and a constant. Adding, and multiplying by a constant, only
 /// change this description: no op is emitted and nothing is rounded until
 /// `collapse` or `requantize` needs one tensor.
-struct Real {
+struct ScaledSum {
   SmallVector<Term, 1> terms;
-  Field offset = 0;
+  BroadcastConstant offset = 0;
   /// A bound on the distance from the true value, inside the demand's window.
   double error = 0;
   /// A set of Approximation.
@@ -44,25 +44,25 @@ struct Real {
   /// far below `error` times the length.
   double rowError = kInfinity;
 
-  Real() = default;
-  Real(Term term) : terms{std::move(term)} {}
-  static Real constant(Field value) {
-    Real real;
-    real.offset = std::move(value);
-    return real;
+  ScaledSum() = default;
+  ScaledSum(Term term) : terms{std::move(term)} {}
+  static ScaledSum constant(BroadcastConstant value) {
+    ScaledSum sum;
+    sum.offset = std::move(value);
+    return sum;
   }
-  static Real dequantized(Codes codes, const Quantization &quantization) {
-    const Field &zeroPoint = quantization.zeroPoint;
+  static ScaledSum dequantized(Codes codes, const Quantization &quantization) {
+    const BroadcastConstant &zeroPoint = quantization.zeroPoint;
     if (zeroPoint.isUniform())
       return Term{codes, quantization.scale, zeroPoint.scalar()};
-    Real real = Term{codes, quantization.scale};
-    real.offset = 0 - zeroPoint * quantization.scale;
-    return real;
+    ScaledSum sum = Term{codes, quantization.scale};
+    sum.offset = 0 - zeroPoint * quantization.scale;
+    return sum;
   }
 
   /// One term with one positive scale.
   bool isSimple() const {
-    return terms.size() == 1 && offset == Field(0) &&
+    return terms.size() == 1 && offset == BroadcastConstant(0) &&
            term().scale.isUniform() && scale() > 0 && term().codes.bits() > 1;
   }
   const Term &term() const { return terms.front(); }
@@ -76,14 +76,14 @@ struct Real {
     return sum;
   }
   /// The same value and error, with other terms.
-  Real as(Term term, double addedError = 0) const {
-    Real real = std::move(term);
-    real.error = error + addedError;
-    real.approximate = approximate;
-    return real;
+  ScaledSum as(Term term, double addedError = 0) const {
+    ScaledSum sum = std::move(term);
+    sum.error = error + addedError;
+    sum.approximate = approximate;
+    return sum;
   }
   /// A simple value after data movement.
-  Real with(Codes codes) const {
+  ScaledSum with(Codes codes) const {
     return as({codes, term().scale, term().zeroPoint});
   }
   /// How much error may still be added. If the tolerance is spent already, the
@@ -93,7 +93,7 @@ struct Real {
   }
 };
 
-inline Real operator+(Real a, const Real &b) {
+inline ScaledSum operator+(ScaledSum a, const ScaledSum &b) {
   llvm::append_range(a.terms, b.terms);
   a.offset = a.offset + b.offset;
   a.error += b.error;
@@ -102,7 +102,7 @@ inline Real operator+(Real a, const Real &b) {
   return a;
 }
 
-inline Real operator*(Real a, const Field &gain) {
+inline ScaledSum operator*(ScaledSum a, const BroadcastConstant &gain) {
   for (Term &term : a.terms)
     term.scale = term.scale * gain;
   a.offset = a.offset * gain;
@@ -111,8 +111,10 @@ inline Real operator*(Real a, const Field &gain) {
   return a;
 }
 
-inline Real operator-(Real a, const Real &b) { return std::move(a) + b * -1; }
+inline ScaledSum operator-(ScaledSum a, const ScaledSum &b) {
+  return std::move(a) + b * -1;
+}
 
 } // namespace mlir::tosa_rescale::qdq
 
-#endif // TOSA_RESCALE_EMIT_REAL_H
+#endif // TOSA_RESCALE_EMIT_SCALEDSUM_H

@@ -81,8 +81,9 @@ private:
       return choose(at(op, 0), at(op, 1), at(op, 2));
     Value result = op->getResult(0);
     if (std::optional<StoredElements> stored = StoredElements::of(result))
-      return builder.constant(Field(shapeOf(result), stored->numbers()),
-                              shapeOf(result), 32);
+      return builder.constant(
+          BroadcastConstant(shapeOf(result), stored->numbers()),
+          shapeOf(result), 32);
     if (!movesData(op) && !isa<ConcatOp>(op))
       return std::nullopt;
     SmallVector<Value> operands;
@@ -146,10 +147,12 @@ bool rewriteMissingOps(func::FuncOp function, const Target &target) {
     builder.location = op->getLoc();
     if (!target.hasBooleans)
       booleans.rewrite(op);
-    if (!target.hasAllWindows)
-      TypeSwitch<Operation *>(op).Case<ReverseOp, Conv2DOp>([&](auto each) {
-        changed |= bitsOf(each) > 1 && respell(builder, each);
-      });
+    if (auto reverse = dyn_cast<ReverseOp>(op);
+        reverse && !target.hasGeneralReverse)
+      changed |= bitsOf(reverse) > 1 && respell(builder, reverse);
+    if (auto conv = dyn_cast<Conv2DOp>(op);
+        conv && !target.hasPaddedLargeStride)
+      changed |= respell(builder, conv);
   });
   changed |= booleans.rewroteAny();
   if (changed)
@@ -184,13 +187,13 @@ StringRef missingFeature(Operation *op, const Target &target) {
   if (!target.hasGather && isa<GatherOp, ScatterOp>(op))
     return "indexed access";
   if (auto resize = dyn_cast<ResizeOp>(op);
-      resize && !target.hasAllWindows && !isPlainResize(resize))
+      resize && !target.hasGeneralResize && !isPlainResize(resize))
     return "resize of this form";
   if (auto conv = dyn_cast<TransposeConv2DOp>(op);
-      conv && !target.hasAllWindows && !isPlainStride(conv))
+      conv && !target.hasGeneralTransposeConv && !isPlainStride(conv))
     return "transposed convolution but with strides of 1 by 1 or 2 by 2";
   if (auto conv = dyn_cast<Conv3DOp>(op);
-      conv && !target.hasAllWindows && shapeOf(conv.getWeight())[1] > 1)
+      conv && !target.hasConv3d && shapeOf(conv.getWeight())[1] > 1)
     return "kernels of three dimensions";
   if (!target.hasBooleans && !isa<func::ReturnOp, YieldOp, ConstOp>(op) &&
       (llvm::any_of(op->getOperands(), isBoolean) ||
@@ -240,8 +243,8 @@ struct LegalizeForTargetPass
         StringRef feature = missingFeature(op, *found);
         if (feature.empty())
           return WalkResult::advance();
-        emitError(op->getLoc()) << "'" << op->getName() << "' cannot run on "
-                                << found->name << ", which has no " << feature;
+        report(op, Fault::Target)
+            << "cannot run on " << found->name << ", which has no " << feature;
         signalPassFailure();
         return WalkResult::skip();
       });

@@ -260,7 +260,7 @@ struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
     FailureOr<Target> found = findTarget(target, getOperation().getLoc());
     if (failed(found))
       return signalPassFailure();
-    if (!found->isNpu)
+    if (!found->isCompiledByVela)
       return markAllAnalysesPreserved();
     bool changed = false;
     // Each sweep has its own builder, whose constants may not outlive it.

@@ -1,4 +1,4 @@
-#include "Graph/Stretches.h"
+#include "Graph/ElementwiseChains.h"
 
 #include "Graph/Composites.h"
 #include "Graph/Elementwise.h"
@@ -7,7 +7,8 @@ namespace mlir::tosa_rescale::qdq {
 
 using namespace tosa;
 
-Stretches::Stretches(Operation *root, Constants &constants, bool preferTables)
+ElementwiseChains::ElementwiseChains(Operation *root, Constants &constants,
+                                     bool preferTables)
     : constants(constants), preferTables(preferTables) {
   root->walk([&](Operation *op) {
     if (op->getNumResults() != 1 || constants.contains(op->getResult(0)))
@@ -18,21 +19,21 @@ Stretches::Stretches(Operation *root, Constants &constants, bool preferTables)
     else if (Value source =
                  movesData(op) ? sourceOf(op->getOperand(0)) : nullptr)
       sources[result] = source;
-    if (std::optional<Stretch> stretch = extend(op))
-      stretches[result] = *stretch;
+    if (std::optional<ElementwiseChain> chain = extend(op))
+      chains[result] = *chain;
   });
 }
 
-unsigned Stretches::bitsOfRoot(Value root) const {
+unsigned ElementwiseChains::bitsOfRoot(Value root) const {
   Value source = sourceOf(root);
   if (!source || !isa<quant::UniformQuantizedType>(elementOf(source)))
     return 32;
   return Quantization::of(source)->bits;
 }
 
-std::optional<Stretch> Stretches::extend(Operation *op) {
+std::optional<ElementwiseChain> ElementwiseChains::extend(Operation *op) {
   Value result = op->getResult(0);
-  Stretch stretch;
+  ElementwiseChain chain;
   SmallVector<Value, 3> varying;
   double scalar = 0;
   for (Value operand : elementwiseOperands(op)) {
@@ -43,36 +44,36 @@ std::optional<Stretch> Stretches::extend(Operation *op) {
       scalar = *value;
       continue;
     }
-    Stretch before = endingAt(operand);
+    ElementwiseChain before = endingAt(operand);
     if (!isFloat(before.root) || shapeOf(operand) != shapeOf(result) ||
-        (stretch.root && stretch.root != before.root))
+        (chain.root && chain.root != before.root))
       return std::nullopt;
-    stretch.root = before.root;
-    stretch.length = std::max(stretch.length, before.length);
-    stretch.needsTable |= before.needsTable;
-    stretch.beyondRescale |= before.beyondRescale;
-    stretch.nonlinear |= before.nonlinear;
-    stretch.hasInnerQuantize |= before.hasInnerQuantize;
+    chain.root = before.root;
+    chain.length = std::max(chain.length, before.length);
+    chain.needsTable |= before.needsTable;
+    chain.beyondRescale |= before.beyondRescale;
+    chain.nonlinear |= before.nonlinear;
+    chain.hasInnerQuantize |= before.hasInnerQuantize;
     varying.push_back(operand);
   }
-  if (!stretch.root)
+  if (!chain.root)
     return std::nullopt;
 
-  unsigned bits = bitsOfRoot(stretch.root);
+  unsigned bits = bitsOfRoot(chain.root);
   if (isa<QuantizeOp>(op)) {
     // Only over 256 codes is it cheap to hold each rounded value exactly.
     bool joins = bits == 8 &&
                  isa<quant::UniformQuantizedType>(elementOf(result)) &&
                  Quantization::of(result)->bits <= 16;
-    return joins ? std::optional(stretch) : std::nullopt;
+    return joins ? std::optional(chain) : std::nullopt;
   }
   if (isa<DequantizeOp>(op)) {
-    stretch.needsTable = false;
-    stretch.hasInnerQuantize = stretch.beyondRescale = true;
-    return stretch;
+    chain.needsTable = false;
+    chain.hasInnerQuantize = chain.beyondRescale = true;
+    return chain;
   }
   if (movesData(op))
-    return stretch;
+    return chain;
   // A table over a few of a wide root's bits misses the steep part of 1 / x.
   if (bits == 32 && (matchQuotient(op, constants) || matchLogSumExp(op)))
     return std::nullopt;
@@ -80,25 +81,25 @@ std::optional<Stretch> Stretches::extend(Operation *op) {
     return std::nullopt;
 
   bool unary = varying.size() == 1;
-  ++stretch.length;
-  stretch.beyondRescale |= !(unary && (isa<ClampOp, MaximumOp, MinimumOp>(op) ||
-                                       (isa<MulOp>(op) && scalar > 0)));
-  stretch.nonlinear |=
+  ++chain.length;
+  chain.beyondRescale |= !(unary && (isa<ClampOp, MaximumOp, MinimumOp>(op) ||
+                                     (isa<MulOp>(op) && scalar > 0)));
+  chain.nonlinear |=
       !isa<AddOp, SubOp, NegateOp>(op) && !(isa<MulOp>(op) && unary);
   // Paths that part and meet again, as in hardswish, make a function too.
-  stretch.needsTable |=
-      !isArithmetic(op) || (bits == 16 && isFloat(result) &&
-                            stretch.nonlinear && !llvm::all_equal(varying));
-  return stretch;
+  chain.needsTable |=
+      !isArithmetic(op) || (bits == 16 && isFloat(result) && chain.nonlinear &&
+                            !llvm::all_equal(varying));
+  return chain;
 }
 
-bool Stretches::continuesInto(Value value, Operation *user) const {
+bool ElementwiseChains::continuesInto(Value value, Operation *user) const {
   return user->getNumResults() == 1 &&
          endingAt(user->getResult(0)).root == endingAt(value).root;
 }
 
-bool Stretches::isInner(QuantizeOp op) const {
-  return stretches.contains(op) &&
+bool ElementwiseChains::isInner(QuantizeOp op) const {
+  return chains.contains(op) &&
          llvm::all_of(op->getUsers(), [&](Operation *user) {
            return isa<DequantizeOp>(user) &&
                   llvm::all_of(user->getUsers(), [&](Operation *reader) {
@@ -108,19 +109,19 @@ bool Stretches::isInner(QuantizeOp op) const {
          });
 }
 
-bool Stretches::isTabulated(Value value) const {
-  Stretch stretch = endingAt(value);
+bool ElementwiseChains::isTabulated(Value value) const {
+  ElementwiseChain chain = endingAt(value);
   auto quantize = value.getDefiningOp<QuantizeOp>();
-  if (!quantize || stretch.root == value || stretch.needsTable)
-    return stretch.needsTable;
-  if (stretch.beyondRescale && (stretch.hasInnerQuantize || stretch.length > 1))
+  if (!quantize || chain.root == value || chain.needsTable)
+    return chain.needsTable;
+  if (chain.beyondRescale && (chain.hasInnerQuantize || chain.length > 1))
     return true;
   // An NPU looks up a table as it writes the root, but rescales in a new pass.
-  auto source = sourceOf(stretch.root);
+  auto source = sourceOf(chain.root);
   if (preferTables && Quantization::of(value)->bits == 8 &&
-      (stretch.beyondRescale || source.getDefiningOp<QuantizeOp>()))
+      (chain.beyondRescale || source.getDefiningOp<QuantizeOp>()))
     return true;
-  // Codes that are read both inside and outside the stretch must be the same
+  // Codes that are read both inside and outside the chain must be the same
   // codes, and a rescale breaks ties another way than evaluation does.
   return !isInner(quantize) &&
          llvm::any_of(value.getUsers(), [&](Operation *user) {
@@ -132,9 +133,9 @@ bool Stretches::isTabulated(Value value) const {
 }
 
 template <typename T>
-T Stretches::interpret(Value value, DenseMap<Value, T> &known,
-                       function_ref<T(double)> ofScalar,
-                       function_ref<T(Operation *, ArrayRef<T>)> apply) {
+T ElementwiseChains::interpret(
+    Value value, DenseMap<Value, T> &known, function_ref<T(double)> ofScalar,
+    function_ref<T(Operation *, ArrayRef<T>)> apply) {
   // Order the ops first, and count their readers, so that each intermediate
   // result can be freed after its last use.
   SmallVector<Operation *> order;
@@ -168,17 +169,20 @@ T Stretches::interpret(Value value, DenseMap<Value, T> &known,
   return known.at(value);
 }
 
-Field Stretches::evaluate(Value value, const Field &inputs) {
+BroadcastConstant ElementwiseChains::evaluate(Value value,
+                                              const BroadcastConstant &inputs) {
   Value root = endingAt(value).root;
-  DenseMap<Value, Field> scratch;
-  DenseMap<Value, Field> &known = bitsOfRoot(root) == 8 ? evaluated : scratch;
+  DenseMap<Value, BroadcastConstant> scratch;
+  DenseMap<Value, BroadcastConstant> &known =
+      bitsOfRoot(root) == 8 ? evaluated : scratch;
   known[root] = inputs;
-  return interpret<Field>(
-      value, known, [](double x) { return Field(x); }, evaluateElementwise);
+  return interpret<BroadcastConstant>(
+      value, known, [](double x) { return BroadcastConstant(x); },
+      evaluateElementwise);
 }
 
-Interval Stretches::liveInputs(Value value, Interval range, Interval window,
-                               double tolerance) {
+Interval ElementwiseChains::liveInputs(Value value, Interval range,
+                                       Interval window, double tolerance) {
   auto isFlat = [&](Interval inputs) {
     return bound(value, inputs).clampedTo(window).width() <= tolerance;
   };
@@ -193,7 +197,7 @@ Interval Stretches::liveInputs(Value value, Interval range, Interval window,
   return live;
 }
 
-Interval Stretches::bound(Value value, Interval input) {
+Interval ElementwiseChains::bound(Value value, Interval input) {
   DenseMap<Value, Interval> known{{endingAt(value).root, input}};
   return interpret<Interval>(value, known, Interval::point, boundElementwise);
 }

@@ -1,16 +1,16 @@
-// Stretches: elementwise ops that depend on one tensor, their root, and on
-// scalars. A stretch can be evaluated for every code of its root, so a table
+// ElementwiseChains: elementwise ops that depend on one tensor, their root, and
+// on scalars. A chain can be evaluated for every code of its root, so a table
 // can stand for any of them.
 
-#ifndef TOSA_RESCALE_GRAPH_STRETCHES_H
-#define TOSA_RESCALE_GRAPH_STRETCHES_H
+#ifndef TOSA_RESCALE_GRAPH_ELEMENTWISECHAINS_H
+#define TOSA_RESCALE_GRAPH_ELEMENTWISECHAINS_H
 
 #include "Graph/Constants.h"
 
 namespace mlir::tosa_rescale::qdq {
 
-/// The stretch that ends at a value.
-struct Stretch {
+/// The chain that ends at a value.
+struct ElementwiseChain {
   Value root;
   /// The ops that compute, the casts aside.
   int length = 0;
@@ -23,13 +23,13 @@ struct Stretch {
   bool hasInnerQuantize = false;
 };
 
-class Stretches {
+class ElementwiseChains {
 public:
-  Stretches(Operation *root, Constants &constants, bool preferTables);
+  ElementwiseChains(Operation *root, Constants &constants, bool preferTables);
 
-  /// A value in no stretch is the root of an empty one.
-  Stretch endingAt(Value value) const {
-    return stretches.lookup_or(value, Stretch{value});
+  /// A value in no chain is the root of an empty one.
+  ElementwiseChain endingAt(Value value) const {
+    return chains.lookup_or(value, ElementwiseChain{value});
   }
   /// The quantized tensor whose codes `value` only moves and dequantizes.
   Value sourceOf(Value value) const { return sources.lookup(value); }
@@ -38,11 +38,11 @@ public:
 
   /// Whether the value is computed from its root by a table.
   bool isTabulated(Value value) const;
-  /// Whether only the quantize's own stretch reads its result.
+  /// Whether only the quantize's own chain reads its result.
   bool isInner(QuantizeOp op) const;
 
   /// The value for each of the root's `inputs`, which never vary for one root.
-  Field evaluate(Value value, const Field &inputs);
+  BroadcastConstant evaluate(Value value, const BroadcastConstant &inputs);
   /// The part of the root's `range` outside which the value, clamped to
   /// `window`, moves by at most `tolerance`.
   Interval liveInputs(Value value, Interval range, Interval window,
@@ -51,7 +51,7 @@ public:
 private:
   /// Bounds on the value while the root stays in `input`.
   Interval bound(Value value, Interval input);
-  std::optional<Stretch> extend(Operation *op);
+  std::optional<ElementwiseChain> extend(Operation *op);
   bool continuesInto(Value value, Operation *user) const;
   template <typename T>
   T interpret(Value value, DenseMap<Value, T> &known,
@@ -60,12 +60,12 @@ private:
 
   Constants &constants;
   bool preferTables;
-  DenseMap<Value, Stretch> stretches;
+  DenseMap<Value, ElementwiseChain> chains;
   DenseMap<Value, Value> sources;
-  /// Results of 8-bit roots, so that a long stretch is evaluated only once.
-  DenseMap<Value, Field> evaluated;
+  /// Results of 8-bit roots, so that a long chain is evaluated only once.
+  DenseMap<Value, BroadcastConstant> evaluated;
 };
 
 } // namespace mlir::tosa_rescale::qdq
 
-#endif // TOSA_RESCALE_GRAPH_STRETCHES_H
+#endif // TOSA_RESCALE_GRAPH_ELEMENTWISECHAINS_H
