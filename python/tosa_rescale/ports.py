@@ -1,7 +1,7 @@
 """A graph's inputs and outputs, and the conversion between real values and their codes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -70,6 +70,16 @@ class Port:
         if self.axis is None:
             return array
         return array.reshape(-1, *[1] * (len(self.shape) - self.axis - 1))
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """An output whose codes are the next frame's codes of an input. Both are indices of ports."""
+
+    name: str
+    input: int
+    output: int
+    initial: Array = field(repr=False)  # The input's codes at the first frame.
 
 
 def as_array(values: Any, name: str) -> Array:

@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,11 +13,19 @@ from .options import ARRAY_SUFFIXES, MAX_FILE_BYTES
 from .ports import Array, checked_array
 
 
-class Input(Protocol):
+class Shaped(Protocol):
     @property
     def name(self) -> str: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
+
+
+class Input(NamedTuple):
+    """An `optional` input is state, which starts at zero unless a file holds it."""
+
+    name: str
+    shape: tuple[int, ...]
+    optional: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ class Samples:
 
 
 def load_samples(
-    paths: Sequence[StrPath], inputs: Sequence[Input], *, short_batch: bool = False
+    paths: Sequence[StrPath], inputs: Sequence[Shaped], *, short_batch: bool = False
 ) -> Samples:
     """Reads one `.npz` with an array for each input, or one `.npy` for each.
 
@@ -56,9 +64,32 @@ def load_samples(
             )
             raise InputError(f"the inputs have unequal numbers of samples: {counts}")
     except InputError as error:
-        raise InputError(f"{where}: error: {error}") from None
+        raise InputError.in_file(where, str(error)) from None
     stacked = any(a.ndim > len(port.shape) for a, port in zip(chosen, inputs, strict=True))
     return Samples(list(zip(*columns, strict=True)) if columns else [()], stacked)
+
+
+def load_recordings(
+    paths: Sequence[StrPath], inputs: Sequence[Input]
+) -> list[list[Sequence[Array]]]:
+    """Each `.npz` is a recording, and so are as many `.npy` files as there are inputs."""
+    needed = [port for port in inputs if not port.optional]
+    if all(suffix_of(path, ARRAY_SUFFIXES) == ".npz" for path in paths):
+        groups = [[path] for path in paths]
+    elif len(paths) == len(inputs) or not needed or len(paths) % len(needed):
+        groups = [list(paths)]
+    else:
+        groups = [list(paths[i : i + len(needed)]) for i in range(0, len(paths), len(needed))]
+    return [_load_recording(group, inputs, needed) for group in groups]
+
+
+def _load_recording(
+    paths: Sequence[StrPath], inputs: Sequence[Input], needed: Sequence[Input]
+) -> list[Sequence[Array]]:
+    if len(needed) == len(inputs) or sum(len(_read_arrays(x, 0)) for x in paths) > len(needed):
+        return list(load_samples(paths, inputs, short_batch=True).rows)
+    rows = map(iter, load_samples(paths, needed, short_batch=True).rows)
+    return [[np.zeros(x.shape) if x.optional else next(row) for x in inputs] for row in rows]
 
 
 def save_arrays(path: StrPath, names: Sequence[str], arrays: Sequence[Array]) -> None:
@@ -79,7 +110,7 @@ def _read_arrays(path: StrPath, first_position: int) -> list[tuple[str, Array]]:
     suffix_of(path, ARRAY_SUFFIXES)
     with open_input(path) as file:
         if not file.peek(6).startswith((b"PK", b"\x93NUMPY")):
-            raise InputError(f"{path}: error: not a NumPy file, as np.save and np.savez write")
+            raise InputError.in_file(path, "not a NumPy file, as np.save and np.savez write")
         try:
             content = np.load(file, allow_pickle=False)
             if isinstance(content, np.ndarray):
@@ -88,7 +119,7 @@ def _read_arrays(path: StrPath, first_position: int) -> list[tuple[str, Array]]:
                 raise ValueError(f"it unpacks to more than the limit, {MAX_FILE_BYTES:,} bytes")
             return list(content.items())
         except Exception as error:  # NumPy, zipfile and zlib report damage with many types.
-            raise InputError(f"{path}: error: cannot read the NumPy file: {error}") from None
+            raise InputError.in_file(path, f"cannot read the NumPy file: {error}") from None
 
 
 def _match(arrays: list[tuple[str, Array]], names: list[str]) -> list[Array]:
@@ -107,8 +138,9 @@ def _match(arrays: list[tuple[str, Array]], names: list[str]) -> list[Array]:
     )
 
 
-def _split(values: Array, port: Input, short_batch: bool) -> list[Array]:
+def _split(values: Array, port: Shaped, short_batch: bool) -> list[Array]:
     array = checked_array(values, port.name, np.shape(values))
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     shape = port.shape
     if array.shape == shape:
         return [array]

@@ -1,0 +1,157 @@
+"""A program as a pure function of flat inputs, and the way back."""
+
+import copy
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
+from torch.utils import _pytree as pytree
+
+from .graphs import ancestors, attribute_of, placeholders_of, results_of
+from .state import Feedback, note_ties, noted_ties
+
+_UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+
+
+class Signature(NamedTuple):
+    """How a program is called."""
+
+    inputs: pytree.TreeSpec
+    outputs: pytree.TreeSpec
+    argument_names: list[str]
+
+    @classmethod
+    def of(cls, program: ExportedProgram) -> "Signature":
+        call = program.module_call_graph[0].signature
+        positional, keywords = call.in_spec.children()
+        names = [*(f"arg_{i}" for i in range(positional.num_children)), *keywords.context]
+        return cls(call.in_spec, call.out_spec, list(call.forward_arg_names or names))
+
+    @property
+    def output_keys(self) -> list[str | None]:
+        """For each result, its key if the model returns it in a dictionary."""
+        count = self.outputs.num_leaves
+        leaves, _ = pytree.tree_flatten_with_path(self.outputs.unflatten(range(count)))
+        keys = {
+            index: str(path[-1].key)
+            for path, index in leaves
+            if path and type(path[-1]) is pytree.MappingKey
+        }
+        return [keys.get(index) for index in range(count)]
+
+
+class Flat(NamedTuple):
+    module: GraphModule
+    state: tuple[Feedback, ...]
+
+
+def weights_of(program: ExportedProgram) -> dict[str, Any]:
+    """The value of each placeholder that is not the user's, by its name."""
+    stored = {**program.state_dict, **program.constants}
+    values = {
+        spec.arg.name: stored.get(spec.target or "")
+        for spec in program.graph_signature.input_specs
+        if spec.kind != InputKind.USER_INPUT
+    }
+    return {name: x.detach().cpu() if isinstance(x, Tensor) else x for name, x in values.items()}
+
+
+def live_updates(program: ExportedProgram) -> list[tuple[str, Node, Node]]:
+    """Each updated buffer that a result depends on, now or in a later frame, in the model's order.
+
+    Gives its name, its placeholder and its next value. The program must be functional.
+    """
+    signature = program.graph_signature
+    results = list(zip(signature.output_specs, results_of(program.graph_module), strict=True))
+    next_values = {spec.target: node for spec, node in results if spec.kind in _UPDATES}
+    inputs = zip(signature.input_specs, placeholders_of(program.graph_module), strict=True)
+    updates = [
+        (x.target, node, next_values[x.target]) for x, node in inputs if x.target in next_values
+    ]
+    roots = [node for spec, node in results if spec.kind == OutputKind.USER_OUTPUT]
+    live: list[tuple[str, Node, Node]] = []
+    while updates:
+        needed = ancestors([*roots, *(value for _, _, value in live)])
+        grown = [update for update in updates if update[1] in needed]
+        if len(grown) == len(live):
+            break
+        live = grown
+    return live
+
+
+def flatten(program: ExportedProgram) -> Flat:
+    """A copy of the graph with weights as attributes, and updated buffers as its last ports.
+
+    An in-place op on an input shows as an extra result, which is of no use and is dropped.
+    """
+    signature, weights = program.graph_signature, weights_of(program)
+    updates = live_updates(program)
+    buffers = [placeholder for _, placeholder, _ in updates]
+    targets = {spec.arg.name: str(spec.target) for spec in signature.input_specs}
+    placeholders = placeholders_of(program.graph_module)
+    own = [node for node in placeholders if node.name not in weights]
+    specs = zip(signature.output_specs, results_of(program.graph_module), strict=True)
+    returned = [node for spec, node in specs if spec.kind == OutputKind.USER_OUTPUT]
+
+    graph, copies = Graph(), dict[Node, Node]()
+    attributes: dict[str, Any] = {}
+    for node in [*own, *buffers]:
+        copies[node] = graph.node_copy(node)
+        copies[node].target = copies[node].name
+    for node in program.graph.nodes:
+        if node in copies or node.op == "output":
+            continue
+        if node.op == "placeholder":
+            attributes[targets[node.name]] = weights[node.name]
+            copies[node] = graph.get_attr(targets[node.name])
+            copies[node].meta = dict(node.meta)
+        else:
+            if node.op == "get_attr":
+                attributes[str(node.target)] = copy.deepcopy(attribute_of(node))
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    results = [*returned, *(value for _, _, value in updates)]
+    graph.output(tuple(copies[x] if isinstance(x, Node) else x for x in results))
+    state = noted_ties(program) + [
+        Feedback(name, len(own) + i, len(returned) + i, weights[node.name].clone(), True)
+        for i, (name, node, _) in enumerate(updates)
+    ]
+    return Flat(GraphModule(attributes, graph), tuple(state))
+
+
+def unflatten(
+    module: GraphModule, state: Sequence[Feedback], signature: Signature, example: Sequence[Any]
+) -> ExportedProgram:
+    """Exports a flat graph as a program that is called like the original, and has its buffers."""
+    graph, copies = Graph(), dict[Node, Node]()
+    attributes = {str(x.target): attribute_of(x) for x in module.graph.find_nodes(op="get_attr")}
+    placeholders, results = placeholders_of(module), results_of(module)
+    buffers = {placeholders[x.input]: x for x in state if x.is_buffer}
+    held = {}
+    for node in list(module.graph.nodes)[:-1]:
+        if node not in buffers:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+            continue
+        name = buffers[node].name
+        if not re.fullmatch(r"[\w.]+", name) or name.partition(".")[0] in attributes:
+            name = f"state_{node.name}"
+        attributes[name] = buffers[node].initial.clone()
+        held[node] = graph.get_attr(name)
+        # Whatever still reads the old value must not see the update.
+        copies[node] = graph.call_function(torch.ops.aten.clone.default, (held[node],))
+    for node, feedback in buffers.items():
+        update = (held[node], copies[results[feedback.output]])
+        graph.call_function(torch.ops.aten.copy_.default, update)
+    own = results[: len(results) - len(buffers)]
+    graph.output(tuple(copies[x] if isinstance(x, Node) else x for x in own))
+    info = _PyTreeInfo(signature.argument_names, signature.inputs, signature.outputs)
+    graph.set_codegen(_PyTreeCodeGen(info))
+    args, kwargs = signature.inputs.unflatten(example[: len(placeholders) - len(buffers)])
+    program = torch.export.export(GraphModule(attributes, graph), args, kwargs)
+    note_ties(program, state)
+    return program
