@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _native
 from ._native import Module as Module
-from .errors import CompileError, Error, InputError
+from .errors import CompileError, Diagnostic, Error, InputError
 
 
 @dataclass(frozen=True)
@@ -46,27 +46,23 @@ def _target(row: dict[str, Any]) -> Target:
 TARGETS = {row["name"]: _target(row) for row in json.loads(_native.targets())}
 
 
-@dataclass(frozen=True)
-class Diagnostic:
-    """One message of the passes. lib/Support/Report.h lists the kinds."""
-
-    severity: str
-    kind: str
-    cause: str
-    file: str
-    line: int | None = None
-    column: int | None = None
-    name: str | None = None  # The name in the op's location, such as a PyTorch module's.
-    op: str | None = None
-
-    def __str__(self) -> str:
-        place = self.file if self.line is None else f"{self.file}:{self.line}:{self.column}"
-        return f"{place}: {self.severity}: {f'{self.name}: ' if self.name else ''}{self.cause}"
+def _diagnostic(fields: dict[str, Any]) -> Diagnostic:
+    """lib/Support/Report.h lists the kinds."""
+    line = "" if fields.get("line") is None else f":{fields['line']}:{fields['column']}"
+    op = fields.get("name") or fields.get("op")
+    return Diagnostic(fields["cause"], op, fields["file"] + line, fields["kind"])
 
 
-def diagnostics_of(error: _native.Error) -> tuple[Diagnostic, ...]:
+def _as_error(error: _native.Error, error_type: type[Error]) -> Error:
+    """The text has the notes too."""
+    lines, faults = [], []
+    for fields in json.loads(str(error)):
+        found = _diagnostic(fields)
+        parts = (found.place, fields["severity"], fields.get("name"), found.cause)
+        lines.append(": ".join(filter(None, parts)))
+        faults += [found] if fields["severity"] == "error" else []
     # One source op becomes many, which may all say the same.
-    return tuple(dict.fromkeys(Diagnostic(**fields) for fields in json.loads(str(error))))
+    return error_type("\n".join(dict.fromkeys(lines)), dict.fromkeys(faults))
 
 
 @contextmanager
@@ -74,7 +70,7 @@ def diagnostics_as(error_type: type[Error] = CompileError) -> Iterator[None]:
     try:
         yield
     except _native.Error as error:
-        raise error_type("\n".join(map(str, diagnostics_of(error)))) from None
+        raise _as_error(error, error_type) from None
 
 
 def parse(content: bytes, name: str) -> Module:
