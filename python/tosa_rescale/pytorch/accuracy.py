@@ -1,35 +1,25 @@
-"""SQNR, and the accuracy of an output for each sample and each of its parts.
+"""SQNR, and the accuracy of a model's outputs: the SQNR of the worst part of the worst sample.
 
 Energy pooled over a data set is that of its largest values. One outlier, or boxes beside their
 scores, can hold nearly all of it, and the rest be ruined under a fine figure.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
-from .graphs import argument_of, op_of
-from .quantization import is_cast
+from .output_parts import find_parts
 
-aten = torch.ops.aten
-
-# Channels are judged apart across a gap in RMS this wide: 24 dB, over half of int8's 44 or so.
-_CHANNEL_GAP = 16.0
-# How far below the typical sample's energy a sample is still judged by its own: 20 dB.
-_QUIETEST_SAMPLE = 0.01
-_SAME_ELEMENTS = (aten.clone, aten.alias, aten.contiguous, aten._to_copy, aten.detach)
-_MOVEMENTS = (
-    *(aten.view, aten.reshape, aten._unsafe_view, aten.flatten, aten.squeeze, aten.unsqueeze),
-    *(aten.permute, aten.transpose, aten.expand, aten.slice, aten.select),
-)
-_CONCATENATIONS = (aten.cat, aten.stack)
-_ASSIGNMENTS = (aten.slice_scatter, aten.select_scatter)
-_MAX_JOIN_DEPTH = 32  # Ops between an output and the joins behind it.
+# A sample that is quieter than this share of the median energy is judged as if it were that loud.
+_QUIETEST_SHARE = 0.01
+# Masks are usually -10,000 or less, and dwarf the values that they are mixed with.
+MASK_CEILING = -1000.0
+MASK_RATIO = 100.0
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -74,101 +64,90 @@ def sqnr(expected: Tensor, actual: Tensor) -> float:
     return noise.sqnr
 
 
-class Part(NamedTuple):
-    """Some elements of an output."""
+def _without_masks(value: Tensor) -> Tensor:
+    """A mask's value stands for minus infinity. As signal, it would drown all the rest."""
+    if not value.is_floating_point() or not (masked := value <= MASK_CEILING).any():
+        return value
+    rest = value.masked_fill(masked, 0).abs().max()
+    is_mask = 0 < MASK_RATIO * rest <= -value[masked].max()
+    return value.masked_fill(masked, -math.inf) if is_mask else value
 
-    name: str  # A phrase; empty for the whole.
-    mask: Tensor  # It broadcasts against the output.
 
-
-class Accuracy(NamedTuple):
-    """In dB. `sqnr` is that of the worst `part` of the worst `sample`."""
+@dataclass(frozen=True)
+class Accuracy:
+    """An SQNR in dB, and where it was measured. `part` is an index, or empty for a whole output."""
 
     sqnr: float
-    pooled: float
-    sample: int
-    part: str
+    sample: int = 0
+    output: int = 0
+    part: str = ""
+
+    @property
+    def place(self) -> str:
+        return f"output {self.output}{self.part} of sample {self.sample}"
+
+    def __str__(self) -> str:
+        return f"{self.sqnr:.1f} dB at {self.place}"
 
 
 class Reference:
-    """The float model's values of one output, over all samples."""
+    """The float model's outputs, as `expected[sample][output]`: tensors or arrays.
 
-    def __init__(self, expected: Sequence[Tensor], joins: Sequence[Part] = ()) -> None:
-        self.expected = list(expected)
-        squares = torch.stack([_squares(x, x)[0] for x in expected])
-        parts = [Part("", torch.tensor(True)), *joins, *_channel_parts(squares.mean(0))]
-        self._parts: list[Part] = []
-        signals = []
-        for name, mask in parts:
-            mask = mask.expand(squares.shape[1:])
-            own = squares[:, mask].sum(-1)
-            if own.any():  # What is always zero has no SQNR.
-                # A few values may all be near zero by chance, which says nothing of their errors.
-                share = max(1 / int(mask.sum()), _QUIETEST_SAMPLE)
-                signals.append(own.clamp_min(share * own[own > 0].median()))
-                self._parts.append(Part(name, mask))
-        self._signals = torch.stack(signals, 1) if signals else torch.zeros(len(expected), 0)
+    `results` are the outputs' nodes in a float or a quantized graph, which show where an output
+    is joined from several tensors.
+    """
 
-    def judge(self, actual: Sequence[Tensor], rows: Sequence[int] | None = None) -> Accuracy:
-        """`actual` has the output for each of the samples `rows`, by default all."""
-        pooled, worst = Noise(), (math.inf, 0, "")
-        for row, value in zip(rows or range(len(self.expected)), actual, strict=True):
-            pooled.add(self.expected[row], value)
-            errors = _squares(self.expected[row], value)[1]
-            for (name, mask), signal in zip(self._parts, self._signals[row].tolist(), strict=True):
-                worst = min(worst, (decibels(signal, float(errors[mask].sum())), row, name))
-        return Accuracy(worst[0], pooled.sqnr, *worst[1:])
+    def __init__(
+        self, expected: Sequence[Sequence[Any]], results: Sequence[Node | None] | None = None
+    ) -> None:
+        self._expected = [[_without_masks(torch.as_tensor(x)) for x in row] for row in expected]
+        self._parts, signals = [], []
+        for index, column in enumerate(zip(*self._expected, strict=True)):
+            values = torch.stack(column).float().nan_to_num(0, 0, 0)
+            self._parts.append(find_parts(values, results[index] if results else None))
+            energies = torch.stack([self._sums(index, x.double().square()) for x in values])
+            # A few values may all be near zero by chance, so a small part gets a higher floor.
+            share = (1 / self._parts[index].labels.bincount()).clamp(min=_QUIETEST_SHARE)
+            typical = energies.masked_fill(energies == 0, math.nan).nanmedian(0).values
+            signals.append(torch.maximum(energies, share * typical))
+        # A part that is zero in every sample has no signal to lose, and gets no weight.
+        self._weights = [(1 / signal).nan_to_num(0, 0, 0) for signal in signals]
 
-    def weights(self, row: int) -> Tensor:
-        """Errors times these, squared and summed, give the sum of each part's noise over signal."""
-        total = torch.zeros(self.expected[row].shape, dtype=torch.float64)
-        for (_, mask), signal in zip(self._parts, self._signals[row], strict=True):
-            total += mask / signal
-        return total.sqrt().float()
+    def _sums(self, output: int, squares: Tensor) -> Tensor:
+        labels, names = self._parts[output].labels, self._parts[output].names
+        return labels.bincount(squares.flatten()) if len(names) > 1 else squares.sum()[None]
 
+    def noise(self, sample: int, actual: Sequence[Any]) -> Tensor:
+        """The ratio of noise to signal in each part of each output, for one sample."""
+        ratios = [torch.zeros(0, dtype=torch.float64)]
+        for index, (value, expected) in enumerate(zip(actual, self._expected[sample], strict=True)):
+            energies = self._sums(index, _squares(expected, torch.as_tensor(value))[1])
+            ratios.append((energies * self._weights[index][sample]).nan_to_num(0, math.inf))
+        return torch.cat(ratios)
 
-def _channel_parts(power: Tensor) -> Iterator[Part]:
-    """Along each axis, the channels below each wide gap in size."""
-    for axis, length in enumerate(power.shape):
-        sizes, order = power.movedim(axis, 0).reshape(length, -1).mean(1).sqrt().sort()
-        live = sizes > 0
-        sizes, order = sizes[live], order[live]
-        for end in (sizes[1:] > _CHANNEL_GAP * sizes[:-1]).nonzero().flatten().tolist():
-            channels = order[: end + 1].sort().values
-            mask = torch.zeros(length, dtype=torch.bool).index_fill(0, channels, True)
-            shown = ", ".join(map(str, channels[:4].tolist())) + (", ..." if end >= 4 else "")
-            yield Part(
-                f"positions {shown} of axis {axis}", mask.view(-1, *[1] * (power.dim() - axis - 1))
-            )
+    def gains(self, sample: int, emphasis: Tensor | None = None) -> list[Tensor]:
+        """What to multiply each output's error by for its energy to be the sum of `noise`.
 
+        `emphasis` weighs that sum, with one factor for each part.
+        """
+        counts = [len(weights[sample]) for weights in self._weights]
+        factors = (torch.ones(sum(counts)) if emphasis is None else emphasis).split(counts)
+        columns = zip(self._weights, factors, self._parts, self._expected[sample], strict=True)
+        return [
+            (weights[sample] * factor).sqrt().float()[parts.labels].view(expected.shape)
+            * expected.isfinite()
+            for weights, factor, parts, expected in columns
+        ]
 
-def joins_of(output: Node) -> list[Part]:
-    """The elements that come from each operand of the concatenations and slice assignments."""
-    sources: list[Node] = []
+    def locate(self, noise: Tensor, samples: Sequence[int]) -> Accuracy:
+        """The worst entry of `noise`, which stacks that of each of these samples."""
+        if not noise.numel() or not noise.max():
+            return Accuracy(math.inf)
+        row, column = divmod(int(noise.argmax()), noise.shape[1])
+        places = [(index, name) for index, parts in enumerate(self._parts) for name in parts.names]
+        return Accuracy(decibels(1, float(noise.max())), samples[row], *places[column])
 
-    def labels(node: Node, depth: int) -> Tensor:
-        """For each element, the index in `sources` of the node that computed it."""
-        op, args = op_of(node), node.args
-        target: object = node.target
-        if depth < _MAX_JOIN_DEPTH and callable(target):
-            if op in _SAME_ELEMENTS or is_cast(node):
-                return labels(argument_of(node, 0), depth)
-            if op is aten.copy:
-                return labels(argument_of(node, 1), depth + 1).expand(node.meta["val"].shape)
-            if op in _CONCATENATIONS:
-                args = ([labels(x, depth + 1) for x in argument_of(node, 0)], *args[1:])
-            elif op in _ASSIGNMENTS or op in _MOVEMENTS:
-                args = tuple(
-                    labels(x, depth + 1).contiguous() if isinstance(x, Node) else x for x in args
-                )
-            if args is not node.args:
-                moved: Tensor = target(*args, **node.kwargs)
-                return moved
-        sources.append(node)
-        return torch.tensor(len(sources) - 1, dtype=torch.int32).expand(node.meta["val"].shape)
-
-    found = labels(output, 0)
-    present = torch.unique(found).tolist()
-    if len(present) < 2:
-        return []
-    return [Part(f"the part that '{sources[i].name}' computes", found == i) for i in present]
+    def worst(self, actual: Sequence[Sequence[Any]]) -> Accuracy:
+        """`actual` is laid out as `expected`."""
+        noise = torch.stack([self.noise(row, outputs) for row, outputs in enumerate(actual)])
+        return self.locate(noise, range(len(actual)))
