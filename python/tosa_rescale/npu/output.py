@@ -137,9 +137,10 @@ def _curve(machine: Machine, function: str, values: Array) -> Array:
 
 @cache
 def _built_in_segments(function: str) -> Array:
-    steps = np.arange(_SEGMENTS // 2)
-    sigmoid = np.rint(_SIGMOID_ONE / (1 + np.exp(-steps / _SIGMOID_STEPS_PER_UNIT)))
-    upper = sigmoid.astype(np.int64) - _SIGMOID_ONE // 2
+    steps = np.arange(_SEGMENTS // 2) + np.array([[0], [0.5], [1]])
+    start, middle, end = _SIGMOID_ONE / (1 + np.exp(-steps / _SIGMOID_STEPS_PER_UNIT))
+    # Each point moves by half of what its chord misses in the middle.
+    upper = np.rint(start + (middle - (start + end) / 2) / 2).astype(np.int64) - _SIGMOID_ONE // 2
     upper[-1] = _SIGMOID_ONE // 2 - 1
     points = np.concatenate([-upper[-1:], -upper[:0:-1], upper, upper[-1:]])
     slopes = np.diff(points)

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import InputError, RunError
 from ..extras import explain_missing_extra
 from ..files import StrPath, read_input
-from ..options import DEFAULT_TIMEOUT_SECONDS
+from ..options import DEFAULT_TIMEOUT_SECONDS, require_timeout
 from ..ports import Array, as_array, checked_integers, in_order
 from .commands import TABLE_BYTES
 from .dma import dma
@@ -65,8 +65,7 @@ class Simulator:
         self._noise = {key: np.frombuffer(random.bytes(n), np.uint8) for key, n in sizes.items()}
 
     def run(self, *codes: object, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> list[Array]:
-        if not timeout > 0:
-            raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
+        require_timeout(timeout)
         in_order(codes, {}, [port.name for port in self.inputs])
         regions = {key: noise.copy() for key, noise in self._noise.items()}
         memory = Memory(regions | {WEIGHTS: np.frombuffer(self._program.weights, np.uint8)})
