@@ -131,7 +131,7 @@ class Reference:
         `emphasis` weighs that sum, with one factor for each part.
         """
         counts = [len(weights[sample]) for weights in self._weights]
-        factors = (torch.ones(sum(counts)) if emphasis is None else emphasis).split(counts)
+        factors = torch.split(torch.ones(sum(counts)) if emphasis is None else emphasis, counts)
         columns = zip(self._weights, factors, self._parts, self._expected[sample], strict=True)
         return [
             (weights[sample] * factor).sqrt().float()[parts.labels].view(expected.shape)
