@@ -3,7 +3,7 @@
 It shares no code with the compiler. docs/simulator.md says what vouches for each mode.
 """
 
-from .files import Tensor
+from .files import FAST_SCRATCH, SCRATCH, Program, Tensor
 from .simulator import Simulator, run_npu
 
-__all__ = ["Simulator", "Tensor", "run_npu"]
+__all__ = ["FAST_SCRATCH", "SCRATCH", "Program", "Simulator", "Tensor", "run_npu"]

@@ -14,7 +14,7 @@ from ..options import MAX_FILE_BYTES
 from .commands import Payload, decode_payload
 from .fault import Fault
 
-WEIGHTS, _SCRATCH, _FAST_SCRATCH, _INPUTS, _OUTPUTS = range(5)  # The regions that Vela uses.
+WEIGHTS, SCRATCH, FAST_SCRATCH, _INPUTS, _OUTPUTS = range(5)  # The regions that Vela uses.
 _NPU_OPERANDS = 4  # Before the inputs: the commands, the weights and both scratch memories.
 _ALLOCATION_HEADER_WORDS = 3
 _INTEGER_TYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
@@ -45,6 +45,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Program:
+    commands: bytes  # The driver's whole payload, as it is in the file.
     payload: Payload
     weights: bytes
     region_sizes: dict[int, int]  # Of those that can be written.
@@ -93,9 +94,9 @@ def _read_raw(content: bytes) -> Program:
         for key in ("scratch", "scratch_fast"):
             region, size = int(archive[f"{key}_region"]), int(archive[f"{key}_size"])
             sizes[region] = max(sizes.get(region, 0), size)
-        payload = decode_payload(archive["cmd_data"].tobytes())
-        weights = archive["weight_data"].tobytes()
-        return Program(payload, weights, sizes, ports("input"), ports("output"))
+        commands, weights = (archive[key].tobytes() for key in ("cmd_data", "weight_data"))
+        payload = decode_payload(commands)
+        return Program(commands, payload, weights, sizes, ports("input"), ports("output"))
 
 
 def _read_tflite(content: bytes) -> Program:
@@ -129,16 +130,17 @@ def _read_tflite(content: bytes) -> Program:
         if tensor.Type() not in types:
             raise Fault(f"the port '{name}' is not an integer tensor")
         shape = tuple(tensor.Shape(i) for i in range(tensor.ShapeLength()))
-        region = own_region if payload.has_port_regions else _SCRATCH
+        region = own_region if payload.has_port_regions else SCRATCH
         offset = offsets[index] if offsets[index] >= 0 else None
         if offset is None and own_region == _OUTPUTS:
             raise Fault(f"the NPU does not write the output '{name}'")
         return Tensor(name, shape, types[tensor.Type()], region, offset)
 
     return Program(
+        data(commands.Buffer()),
         payload,
         data(weights.Buffer()),
-        {_SCRATCH: scratch.Shape(0), _FAST_SCRATCH: fast.Shape(0)},
+        {SCRATCH: scratch.Shape(0), FAST_SCRATCH: fast.Shape(0)},
         tuple(port(graph.Inputs(i), _INPUTS) for i in range(graph.InputsLength())),
         tuple(port(graph.Outputs(i), _OUTPUTS) for i in range(graph.OutputsLength())),
     )

@@ -52,23 +52,23 @@ class Simulator:
         self._name = name
         try:
             with explain_missing_extra():
-                self._program = read_program(content)
+                self.program = read_program(content)
         except Fault as fault:
             raise InputError(f"{name}: error: cannot load it for the NPU: {fault}") from None
-        self.inputs, self.outputs = self._program.inputs, self._program.outputs
-        self._npu = self._program.payload.npu
+        self.inputs, self.outputs = self.program.inputs, self.program.outputs
+        self._npu = self.program.payload.npu
         self.accelerator = f"{self._npu.product}-{self._npu.macs}"
         self._weights = WeightReader(self._npu)
         # Noise, so that a program that reads what it never wrote gives wrong values.
         random = np.random.default_rng(0)
-        sizes = {**self._program.region_sizes, ON_CHIP: self._npu.on_chip_bytes}
+        sizes = {**self.program.region_sizes, ON_CHIP: self._npu.on_chip_bytes}
         self._noise = {key: np.frombuffer(random.bytes(n), np.uint8) for key, n in sizes.items()}
 
     def run(self, *codes: object, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> list[Array]:
         require_timeout(timeout)
         in_order(codes, {}, [port.name for port in self.inputs])
         regions = {key: noise.copy() for key, noise in self._noise.items()}
-        memory = Memory(regions | {WEIGHTS: np.frombuffer(self._program.weights, np.uint8)})
+        memory = Memory(regions | {WEIGHTS: np.frombuffer(self.program.weights, np.uint8)})
 
         def place(port: Tensor) -> Array:
             if port.offset is None or not port.size:
@@ -83,7 +83,7 @@ class Simulator:
         return [place(port).copy() for port in self.outputs]
 
     def _execute(self, machine: Machine, timeout: float) -> None:
-        steps = self._program.payload.steps
+        steps = self.program.payload.steps
         index_at = {step.offset: index for index, step in enumerate(steps)}
         deadline = time.monotonic() + timeout
         index = 0
