@@ -1,13 +1,15 @@
 """`compile` and `run_pipeline`."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, overload
 
 from .compiled import Compiled
-from .errors import InputError
+from .errors import CompileError, Diagnostic, InputError
 from .native import Module, diagnostics_as, parse
 from .options import IO_LAYOUTS, TARGETS, require_choice
-from .ports import Port
+from .ports import Port, State
 from .sources import Source, is_instance_of, is_pytorch, module_bytecode, read_qdq, source_name
 
 if TYPE_CHECKING:
@@ -22,8 +24,9 @@ def compile(source: Source, target: str = "tosa", *, io_layout: str = "source") 
     """
     check_options(target, io_layout)
     name = source_name(source)
-    module = parse(read_qdq(source), name)
-    return lower(module, name, target, io_layout, float_results=is_pytorch(source))
+    content, state = read_qdq(source)
+    module = parse(content, name)
+    return lower(module, name, target, io_layout, float_results=is_pytorch(source), state=state)
 
 
 def check_options(target: str, io_layout: str = "source") -> None:
@@ -39,6 +42,7 @@ def lower(
     io_layout: str = "source",
     *,
     float_results: bool = False,
+    state: Sequence[State] = (),
 ) -> Compiled:
     """Lowers QDQ TOSA in place.
 
@@ -53,7 +57,20 @@ def lower(
         ports = json.loads(module.ports(channels_last=channels_last))
         module.run(f"lower-to-integer-tosa{{{options}}}")
     inputs, outputs = (tuple(map(Port.from_json, ports[side])) for side in ("inputs", "outputs"))
-    return Compiled(name, target, inputs, outputs, module.bytecode())
+    coded = tuple(_in_codes(x, inputs[x.input], outputs[x.output], channels_last) for x in state)
+    return Compiled(name, target, inputs, outputs, module.bytecode(), coded)
+
+
+def _in_codes(state: State, input: Port, output: Port, channels_last: bool) -> State:
+    """The state with its first value as the input port takes it."""
+    if any(getattr(input, x) != getattr(output, x) for x in ("dtype", "scale", "zero_point")):
+        cause = f"state {state.name!r} is written in another quantization than it is read in"
+        raise CompileError.of(Diagnostic(cause, kind="invalid"))
+    values = state.initial
+    if channels_last and values.ndim == 4:
+        values = values.transpose(0, 2, 3, 1)
+    codes = input.quantize(values) if values.dtype.kind == "f" else input.checked_codes(values)
+    return replace(state, initial=codes)
 
 
 @overload

@@ -50,13 +50,12 @@ def load_samples(
     `short_batch` lets the last sample have fewer rows than the graph's batch.
     """
     where = ", ".join(map(str, paths))
-    arrays: list[tuple[str, Array]] = []
-    for path in paths:
-        arrays += _read_arrays(path, first_position=len(arrays))
+    arrays = read_arrays(paths)
     try:
-        chosen = _match(arrays, [port.name for port in inputs])
+        chosen = match_arrays(arrays, [port.name for port in inputs])
         columns = [
-            _split(array, port, short_batch) for array, port in zip(chosen, inputs, strict=True)
+            split_samples(array, port, short_batch)
+            for array, port in zip(chosen, inputs, strict=True)
         ]
         if len({len(column) for column in columns}) > 1:
             counts = ", ".join(
@@ -86,7 +85,7 @@ def load_recordings(
 def _load_recording(
     paths: Sequence[StrPath], inputs: Sequence[Input], needed: Sequence[Input]
 ) -> list[Sequence[Array]]:
-    if len(needed) == len(inputs) or sum(len(_read_arrays(x, 0)) for x in paths) > len(needed):
+    if len(needed) == len(inputs) or len(read_arrays(paths)) > len(needed):
         return list(load_samples(paths, inputs, short_batch=True).rows)
     rows = map(iter, load_samples(paths, needed, short_batch=True).rows)
     return [[np.zeros(x.shape) if x.optional else next(row) for x in inputs] for row in rows]
@@ -106,6 +105,14 @@ def save_arrays(path: StrPath, names: Sequence[str], arrays: Sequence[Array]) ->
                     np.save(member, array)
 
 
+def read_arrays(paths: Sequence[StrPath]) -> list[tuple[str, Array]]:
+    """Every array in the files, with its name."""
+    arrays: list[tuple[str, Array]] = []
+    for path in paths:
+        arrays += _read_arrays(path, first_position=len(arrays))
+    return arrays
+
+
 def _read_arrays(path: StrPath, first_position: int) -> list[tuple[str, Array]]:
     suffix_of(path, ARRAY_SUFFIXES)
     with open_input(path) as file:
@@ -122,7 +129,7 @@ def _read_arrays(path: StrPath, first_position: int) -> list[tuple[str, Array]]:
             raise InputError.in_file(path, f"cannot read the NumPy file: {error}") from None
 
 
-def _match(arrays: list[tuple[str, Array]], names: list[str]) -> list[Array]:
+def match_arrays(arrays: list[tuple[str, Array]], names: list[str]) -> list[Array]:
     """By name, or by position where the arrays have no names. Never by a guess."""
     by_key = dict(arrays)
     positions = [f"arr_{index}" for index in range(len(names))]
@@ -138,7 +145,7 @@ def _match(arrays: list[tuple[str, Array]], names: list[str]) -> list[Array]:
     )
 
 
-def _split(values: Array, port: Shaped, short_batch: bool) -> list[Array]:
+def split_samples(values: Array, port: Shaped, short_batch: bool) -> list[Array]:
     array = checked_array(values, port.name, np.shape(values))
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     shape = port.shape

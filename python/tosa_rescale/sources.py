@@ -3,12 +3,14 @@
 import io
 import os
 import sys
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 from .errors import InputError
 from .extras import explain_missing_extra
-from .files import StrPath, open_input, read_input, suffix_of
+from .files import StrPath, read_input, suffix_of
 from .options import MLIR_SUFFIXES
+from .ports import State
+from .pytorch.archive import read_archive
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -33,14 +35,23 @@ def is_pytorch(source: Source) -> bool:
     return is_instance_of(source, "torch.export", "ExportedProgram")
 
 
-def read_qdq(source: Source) -> bytes:
-    """The source as MLIR text or bytecode."""
-    if isinstance(source, str | os.PathLike):
-        return _import(read_program(source)) if is_pytorch(source) else read_input(source)
-    if is_instance_of(source, "torch_mlir.ir", "Module"):
-        return module_bytecode(source)
+class Qdq(NamedTuple):
+    """A source as MLIR text or bytecode. Each state's `initial` is as the source holds it."""
+
+    content: bytes
+    state: tuple[State, ...] = ()
+
+
+def read_qdq(source: Source) -> Qdq:
     if is_pytorch(source):
-        return _import(source)
+        program = read_program(source)
+        with explain_missing_extra():
+            from .frontend.program import import_with_state
+        return Qdq(*import_with_state(program))
+    if isinstance(source, str | os.PathLike):
+        return Qdq(read_input(source))
+    if is_instance_of(source, "torch_mlir.ir", "Module"):
+        return Qdq(module_bytecode(source))
     hint = ""
     if is_instance_of(source, "torch.nn", "Module"):
         hint = ": pass it through tosa_rescale.quantize, or torch.export.export if it is quantized"
@@ -50,13 +61,15 @@ def read_qdq(source: Source) -> bytes:
     )
 
 
-def read_program(path: StrPath) -> "ExportedProgram":
-    suffix_of(path, [".pt2"])
-    with open_input(path):  # Refuses a bad path before the seconds that importing torch takes.
-        pass
+def read_program(source: Source) -> "ExportedProgram":
+    """The one way from a file, or any other source that `is_pytorch`, to a program."""
+    if not isinstance(source, str | os.PathLike):
+        return cast("ExportedProgram", source)
+    suffix_of(source, [".pt2"])
+    archive = read_archive(source)  # Refuses a wrong file before the second that torch takes.
     with explain_missing_extra():
-        from .frontend import load_program
-    return load_program(path)
+        from .pytorch.loading import build_program
+    return build_program(archive)
 
 
 def module_bytecode(module: "ir.Module") -> bytes:
@@ -64,9 +77,3 @@ def module_bytecode(module: "ir.Module") -> bytes:
     buffer = io.BytesIO()
     module.operation.write_bytecode(buffer)
     return buffer.getvalue()
-
-
-def _import(program: "ExportedProgram") -> bytes:
-    with explain_missing_extra():
-        from .frontend import import_program
-    return import_program(program)

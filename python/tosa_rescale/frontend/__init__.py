@@ -6,7 +6,7 @@
 3. `conversion` runs torch-mlir's conversion to TOSA.
 """
 
-from .loading import load_program
+from ..pytorch.loading import load_program
 from .program import import_program
 
 __all__ = ["import_program", "load_program"]

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from torch.fx import Graph
 from torch_mlir import ir
@@ -10,7 +11,7 @@ from torch_mlir._mlir_libs._mlir import globals as bindings
 from torch_mlir._mlir_libs._torchMlir import register_dialect
 from torch_mlir.passmanager import PassManager
 
-from ..errors import CompileError
+from ..errors import CompileError, Diagnostic
 from .importer import ProgramImporter
 
 _DIALECTS = ["func", "quant", "tosa"]
@@ -32,6 +33,16 @@ def _without_op_classes() -> Iterator[None]:
         bindings.dialect_search_modules = search_path
 
 
+def _diagnostic(found: Any) -> Diagnostic:
+    name = place = None
+    if isinstance(location := found.location, ir.NameLoc):
+        name, line = location.name_str, location.child_loc
+        place = (
+            f"{line.filename}:{line.start_line}" if isinstance(line, ir.FileLineColLoc) else None
+        )
+    return Diagnostic(found.message, name, place, "unsupported")
+
+
 def convert_to_tosa(graph: Graph, output_names: Sequence[str]) -> bytes:
     context = ir.Context(load_on_create_dialects=_DIALECTS)
     register_dialect(context)
@@ -45,8 +56,7 @@ def convert_to_tosa(graph: Graph, output_names: Sequence[str]) -> bytes:
         try:
             passes.run(importer.module.operation)
         except ir.MLIRError as error:
-            causes = [f"{d.location}: error: {d.message}" for d in error.error_diagnostics]
-            raise CompileError("\n".join(causes)) from None
+            raise CompileError.of(*map(_diagnostic, error.error_diagnostics)) from None
         importer.restore_deferred()
         bytecode = io.BytesIO()
         importer.module.operation.write_bytecode(bytecode, _BYTECODE_VERSION)

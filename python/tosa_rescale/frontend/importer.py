@@ -10,10 +10,10 @@ from torch.fx import Graph, Node
 from torch_mlir import ir
 from torch_mlir.extras.fx_importer import FxImporter, GraphNodeImporter
 
+from ..pytorch.quantization import Quantization
 from . import primitives
 from .mlir_types import MlirTypes
 from .primitives import Type
-from .quantization import Quantization
 
 _UNSIGNED = (torch.uint8, torch.uint16)
 

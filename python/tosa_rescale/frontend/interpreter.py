@@ -11,10 +11,10 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils._pytree import tree_map
 
 from ..errors import Error
+from ..pytorch.origins import origin_of
 from . import primitives
 from .primitives import Recorder, Regions, Type, recorder, recording
 from .rewrites import as_strided, convert, reshape
-from .sources import source_of
 from .tracing import Symbolic, UnsupportedError, apply, node_of, unsupported
 
 # These depend on a layout in memory, which symbolic tensors do not have.
@@ -24,7 +24,7 @@ _STRIDED = {torch.ops.aten.as_strided.default, torch.ops.aten.as_strided_copy.de
 def interpret(module: GraphModule, arguments: Sequence[Any]) -> list[Any]:
     """Records the module's graph, and returns its results."""
     active = recorder()
-    enclosing = active.source
+    enclosing = active.origin
     nodes = module.graph.nodes
     values = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
     for node in nodes:
@@ -32,9 +32,9 @@ def interpret(module: GraphModule, arguments: Sequence[Any]) -> list[Any]:
             value = operator.attrgetter(node.target)(module)
             values[node] = value.detach().cpu() if isinstance(value, Tensor) else value
         elif node.op == "call_function" and node.users:  # Assertions have no users.
-            active.source = source_of(node, enclosing)
+            active.origin = origin_of(node, enclosing)
             values[node] = _call(node, *map_arg((node.args, node.kwargs), values.__getitem__))
-    active.source = enclosing
+    active.origin = enclosing
     results = map_arg(module.graph.output_node().args[0], values.__getitem__)
     return list(results) if isinstance(results, list | tuple) else [results]
 
@@ -86,7 +86,7 @@ class _Captures:
         finish: Callable[[list[Tensor], list[Node]], list[Node]],
     ) -> Graph:
         """`finish` gives what to yield, from the module's results and the captured arguments."""
-        with recording(Recorder(recorder().source)) as inner:
+        with recording(Recorder(recorder().origin)) as inner:
             types = [*carried, *(operand.meta["type"] for operand in self.operands)]
             arguments = [inner.add("placeholder", "argument", (), type) for type in types]
             captured = arguments[len(carried) :]

@@ -10,9 +10,9 @@ from torch_mlir import ir
 from torch_mlir.dialects import quant
 from torch_mlir.extras.fx_importer import ContextCache
 
+from ..pytorch.origins import Origin
+from ..pytorch.quantization import Quantization
 from .primitives import Type
-from .quantization import Quantization
-from .sources import Source
 
 # TOSA has no unsigned, 64-bit or double tensors. Unsigned values keep their bits.
 _STORED_AS = {torch.uint8: torch.int8, torch.uint16: torch.int16, torch.int64: torch.int32}
@@ -31,7 +31,7 @@ class MlirTypes(ContextCache):  # type: ignore[misc]
         super().__init__(context)
         self._torch_types: dict[Type, ir.Type] = {}
         self._tensor_types: dict[tuple[Type, Quantization | None], ir.Type] = {}
-        self._locations: dict[Source, ir.Location] = {}
+        self._locations: dict[Origin, ir.Location] = {}
         self._resources: dict[tuple[Any, ...], ir.Attribute] = {}
 
     def node_val_to_type(self, node: Node, *, mutable: bool = False) -> ir.Type:
@@ -41,11 +41,11 @@ class MlirTypes(ContextCache):  # type: ignore[misc]
         return self._torch_types[type]
 
     def get_node_location(self, node: Node) -> ir.Location:
-        source = node.meta["source"]
-        if source not in self._locations:
-            line = ir.Location.file(source.file, source.line, 0) if source.file else None
-            self._locations[source] = ir.Location.name(source.name, line)
-        return self._locations[source]
+        origin = node.meta["origin"]
+        if origin not in self._locations:
+            line = ir.Location.file(origin.file, origin.line, 0) if origin.file else None
+            self._locations[origin] = ir.Location.name(origin.name, line)
+        return self._locations[origin]
 
     def tensor(self, type: Type, quantization: Quantization | None = None) -> ir.Type:
         key = (type, quantization)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch.fx import Graph, Node
 
-from .sources import Source
+from ..pytorch.origins import Origin
 
 # What each step keeps in `meta["detail"]`. A TOSA op keeps its attributes there.
 CONSTANT = "constant"  # the tensor
@@ -40,16 +40,16 @@ class Regions(NamedTuple):
 class Recorder:
     """Appends to one graph: the program's, or a branch's or loop's."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, origin: Origin) -> None:
         self.graph = Graph()
-        self.source = source
+        self.origin = origin
 
     def add(
         self, kind: str, target: Any, args: Sequence[Any], type: Type | None, detail: Any = None
     ) -> Node:
         name = f"v{len(self.graph.nodes)}"
         node = self.graph.create_node(kind, target, tuple(args), name=name)
-        node.meta.update(type=type, detail=detail, source=self.source)
+        node.meta.update(type=type, detail=detail, origin=self.origin)
         return node
 
     def finish(self, results: Sequence[Node]) -> Graph:

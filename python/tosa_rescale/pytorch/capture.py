@@ -14,8 +14,17 @@ from torch.utils import _pytree as pytree
 
 from ..errors import Diagnostic, InputError
 from .decompositions import decomposition_table
-from .flat import Signature, flatten, unflatten
-from .graphs import argument_of, is_float, op_of, placeholders_of, walk
+from .flat import Flat, Signature, flatten, unflatten
+from .graphs import (
+    argument_of,
+    dynamic_shape_of,
+    is_float,
+    op_of,
+    placeholders_of,
+    user_inputs,
+    walk,
+)
+from .loading import make_traceable
 from .origins import describe, origin_of
 from .quantization import is_cast
 from .samples import Call, Frame, Samples, bad_data, fit, flatten_call, read_calls
@@ -65,8 +74,10 @@ def capture(
         raise InputError(f"expected a torch.nn.Module or an ExportedProgram, not {type(model)}")
     if not isinstance(state, Mapping | None):
         raise InputError(f"state must map the names of inputs to outputs, not be {state!r}")
-    noted = noted_ties(model) if isinstance(model, ExportedProgram) else []
-    ties = {x.name: x.output for x in noted} | dict(state or {})
+    ties = dict(state or {})
+    if isinstance(model, ExportedProgram):
+        noted = noted_ties(model, Signature.of(model).input_names)
+        ties = {feedback.name: feedback.output for feedback in noted} | ties
     calls = read_calls(calibration, model, "calibration", tied=ties)
     if isinstance(model, nn.Module) and isinstance(calibration, Tensor | np.ndarray):
         program, calls = _export_for_array(model, calls[0])
@@ -74,12 +85,18 @@ def capture(
         program = export(model, calls[0][0])
     _check_is_float_inference(program.graph_module)
     signature = Signature.of(program)
-    module, found = flatten(program.run_decompositions(dict(decomposition_table(kept_whole))))
-    feedbacks = [*tie(module, ties, signature.output_keys), *(x for x in found if x.is_buffer)]
+    module, found = decompose(program, kept_whole)
+    feedbacks = tie(module, ties, signature.input_names, signature.output_keys)
+    feedbacks += [feedback for feedback in found if feedback.is_buffer]
     samples = fit(calls, signature, placeholders_of(module), feedbacks, "calibration")
     first = samples.recordings[0][0]
     feedbacks = [x._replace(initial=first[x.input]) for x in feedbacks]
     return Captured(module, signature, tuple(feedbacks), samples)
+
+
+def decompose(program: ExportedProgram, kept_whole: frozenset[Any]) -> Flat:
+    table = dict(decomposition_table(kept_whole))
+    return flatten(make_traceable(program).run_decompositions(table))
 
 
 def export(model: nn.Module | ExportedProgram, example: Call) -> ExportedProgram:
@@ -87,16 +104,23 @@ def export(model: nn.Module | ExportedProgram, example: Call) -> ExportedProgram
     if isinstance(model, nn.Module):
         with _evaluating(model), _assignments_as_updates(model):
             return _export(model, example)
-    inputs = (node.meta.get("val") for node in placeholders_of(model.graph_module))
-    sizes = (size for value in inputs if isinstance(value, Tensor) for size in value.shape)
-    if all(isinstance(size, int) for size in sizes):
+    if not any(map(dynamic_shape_of, user_inputs(model))):
         return model
     signature = Signature.of(model)
     values = flatten_call(example, signature, "sample 0")
     if len(values) != signature.inputs.num_leaves:
         count = signature.inputs.num_leaves
         raise bad_data(f"sample 0 has {len(values)} inputs, but the model takes {count}")
-    return _export(model.module(check_guards=False), Call(*signature.inputs.unflatten(values)))
+    module = make_traceable(model).module(check_guards=False)
+    # A loaded program knows only the sizes that it was exported with.
+    module.validate_inputs = False
+    # A literal tensor leaves a `detach_`, which cannot be traced a second time.
+    for node in module.graph.find_nodes(op="call_function", target=aten.detach_.default):
+        node.target = aten.detach.default
+    module.recompile()
+    program = _export(module, Call(*signature.inputs.unflatten(values)))
+    program.graph_module.meta["custom"] = model.graph_module.meta.get("custom", {})
+    return program
 
 
 @contextmanager

@@ -13,37 +13,63 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
 from torch.utils import _pytree as pytree
 
-from .graphs import ancestors, attribute_of, placeholders_of, results_of
+from ..errors import InputError
+from .graphs import (
+    ancestors,
+    attribute_of,
+    placeholders_of,
+    results_of,
+    user_inputs,
+    user_outputs,
+    walk,
+)
+from .origins import make_portable
 from .state import Feedback, note_ties, noted_ties
 
+# In a program's meta["custom"], for names that are no Python identifiers:
+# {"inputs": [...], "outputs": [...]}, with one for each of the model's own.
+PORT_NAMES = "port_names"
 _UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
 class Signature(NamedTuple):
-    """How a program is called."""
+    """How a program is called, and what its flat inputs and outputs are named."""
 
     inputs: pytree.TreeSpec
     outputs: pytree.TreeSpec
     argument_names: list[str]
+    input_names: list[str]
+    output_keys: list[str | None]  # Where the model returns a dictionary.
+    notes: dict[str, Any]  # What a rewritten program takes over as its `meta["custom"]`.
 
     @classmethod
     def of(cls, program: ExportedProgram) -> "Signature":
         call = program.module_call_graph[0].signature
         positional, keywords = call.in_spec.children()
         names = [*(f"arg_{i}" for i in range(positional.num_children)), *keywords.context]
-        return cls(call.in_spec, call.out_spec, list(call.forward_arg_names or names))
+        inputs, outputs = [node.name for node in user_inputs(program)], _keys(call.out_spec)
+        given = program.graph_module.meta.get("custom", {}).get(PORT_NAMES)
+        if given is not None:
+            if not isinstance(given, dict) or not all(
+                isinstance(given.get(side), list) and len(given[side]) == len(own)
+                for side, own in (("inputs", inputs), ("outputs", outputs))
+            ):
+                raise InputError("the program's note of its ports' names does not fit its ports")
+            inputs, outputs = list(map(str, given["inputs"])), list(map(str, given["outputs"]))
+        notes = {} if given is None else {PORT_NAMES: given}
+        arguments = list(call.forward_arg_names or names)
+        return cls(call.in_spec, call.out_spec, arguments, inputs, outputs, notes)
 
-    @property
-    def output_keys(self) -> list[str | None]:
-        """For each result, its key if the model returns it in a dictionary."""
-        count = self.outputs.num_leaves
-        leaves, _ = pytree.tree_flatten_with_path(self.outputs.unflatten(range(count)))
-        keys = {
-            index: str(path[-1].key)
-            for path, index in leaves
-            if path and type(path[-1]) is pytree.MappingKey
-        }
-        return [keys.get(index) for index in range(count)]
+
+def _keys(structure: pytree.TreeSpec) -> list[str | None]:
+    count = structure.num_leaves
+    leaves, _ = pytree.tree_flatten_with_path(structure.unflatten(range(count)))
+    keys = {
+        index: str(path[-1].key)
+        for path, index in leaves
+        if path and type(path[-1]) is pytree.MappingKey
+    }
+    return [keys.get(index) for index in range(count)]
 
 
 class Flat(NamedTuple):
@@ -74,7 +100,7 @@ def live_updates(program: ExportedProgram) -> list[tuple[str, Node, Node]]:
     updates = [
         (x.target, node, next_values[x.target]) for x, node in inputs if x.target in next_values
     ]
-    roots = [node for spec, node in results if spec.kind == OutputKind.USER_OUTPUT]
+    roots = user_outputs(program)
     live: list[tuple[str, Node, Node]] = []
     while updates:
         needed = ancestors([*roots, *(value for _, _, value in live)])
@@ -94,10 +120,7 @@ def flatten(program: ExportedProgram) -> Flat:
     updates = live_updates(program)
     buffers = [placeholder for _, placeholder, _ in updates]
     targets = {spec.arg.name: str(spec.target) for spec in signature.input_specs}
-    placeholders = placeholders_of(program.graph_module)
-    own = [node for node in placeholders if node.name not in weights]
-    specs = zip(signature.output_specs, results_of(program.graph_module), strict=True)
-    returned = [node for spec, node in specs if spec.kind == OutputKind.USER_OUTPUT]
+    own, returned = user_inputs(program), user_outputs(program)
 
     graph, copies = Graph(), dict[Node, Node]()
     attributes: dict[str, Any] = {}
@@ -117,11 +140,14 @@ def flatten(program: ExportedProgram) -> Flat:
             copies[node] = graph.node_copy(node, copies.__getitem__)
     results = [*returned, *(value for _, _, value in updates)]
     graph.output(tuple(copies[x] if isinstance(x, Node) else x for x in results))
-    state = noted_ties(program) + [
+    state = noted_ties(program, Signature.of(program).input_names) + [
         Feedback(name, len(own) + i, len(returned) + i, weights[node.name].clone(), True)
         for i, (name, node, _) in enumerate(updates)
     ]
-    return Flat(GraphModule(attributes, graph), tuple(state))
+    module = GraphModule(attributes, graph)
+    for node in walk(module):
+        make_portable(node)
+    return Flat(module, tuple(state))
 
 
 def unflatten(
@@ -153,5 +179,8 @@ def unflatten(
     graph.set_codegen(_PyTreeCodeGen(info))
     args, kwargs = signature.inputs.unflatten(example[: len(placeholders) - len(buffers)])
     program = torch.export.export(GraphModule(attributes, graph), args, kwargs)
+    for node in walk(program.graph_module):
+        make_portable(node)
+    program.graph_module.meta["custom"] = dict(signature.notes)
     note_ties(program, state)
     return program

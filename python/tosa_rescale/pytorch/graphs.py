@@ -6,11 +6,15 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
 COND = torch.ops.higher_order.cond
 WHILE_LOOP = torch.ops.higher_order.while_loop
+# In the meta of a loaded placeholder, whose `val` has only the sizes that it was exported with.
+DYNAMIC_SHAPE = "dynamic_shape"
 
 
 def op_of(node: Node) -> Any:
@@ -37,12 +41,33 @@ def is_float(node: Node) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
 
 
+def dynamic_shape_of(placeholder: Node) -> str | None:
+    """The sizes of an input, as text, if any of them is symbolic."""
+    example = placeholder.meta.get("val")
+    sizes = list(example.shape) if isinstance(example, Tensor) else [example]
+    if any(isinstance(size, torch.SymInt | torch.SymFloat) for size in sizes):
+        return str(sizes)
+    return placeholder.meta.get(DYNAMIC_SHAPE)
+
+
 def placeholders_of(module: GraphModule) -> list[Node]:
     return list(module.graph.find_nodes(op="placeholder"))
 
 
 def results_of(module: GraphModule) -> list[Any]:
     return list(pytree.tree_leaves(module.graph.output_node().args))
+
+
+def user_inputs(program: ExportedProgram) -> list[Node]:
+    """The placeholders of the model's own arguments, flat, and not of its weights."""
+    specs, nodes = program.graph_signature.input_specs, placeholders_of(program.graph_module)
+    return [x for spec, x in zip(specs, nodes, strict=True) if spec.kind == InputKind.USER_INPUT]
+
+
+def user_outputs(program: ExportedProgram) -> list[Any]:
+    """The model's own results, flat, and not the new values of what it updates."""
+    specs, nodes = program.graph_signature.output_specs, results_of(program.graph_module)
+    return [x for spec, x in zip(specs, nodes, strict=True) if spec.kind == OutputKind.USER_OUTPUT]
 
 
 def regions_of(node: Node) -> list[GraphModule]:

@@ -10,7 +10,7 @@ from torch.fx import Node
 from ..errors import Diagnostic
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_FRAMEWORK_FILE = re.compile(r"(^|[/\\])torch(ao)?[/\\]|^<eval_with_key>")
+_FRAMEWORKS = ("torch/", "torchao/")
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 
 
@@ -58,10 +58,25 @@ def describe(node: Node) -> str:
 
 
 def portable_path(file: str) -> str:
-    """The path within an installed package, or else the bare name: the same in every folder."""
+    """Of an absolute path, the part within its installed package, or else the bare name."""
     parts = PureWindowsPath(file).parts  # It splits at either kind of slash.
     starts = [index + 1 for index, part in enumerate(parts) if part in _PACKAGE_FOLDERS]
+    if not starts and not PureWindowsPath(file).anchor and ".." not in parts:
+        return "/".join(parts)
     return "/".join(parts[starts[-1] if starts else -1 :])
+
+
+def make_portable(node: Node) -> None:
+    """Leaves no path of this machine, and no address in this process, in a node's metadata."""
+    node.meta.pop("from_node", None)
+    if trace := node.meta.get("stack_trace"):
+        node.meta["stack_trace"] = _portable_trace(trace)
+
+
+@functools.lru_cache(maxsize=1024)
+def _portable_trace(trace: str) -> str:
+    frames = [(file, line) for file, line in _FRAME.findall(trace) if file[0] != "<"]
+    return "\n".join(f'File "{portable_path(file)}", line {line}' for file, line in frames) or "?"
 
 
 def _traced_neighbour(node: Node) -> Node | None:
@@ -71,8 +86,8 @@ def _traced_neighbour(node: Node) -> Node | None:
 
 @functools.lru_cache(maxsize=1024)
 def _user_frame(stack_trace: str) -> tuple[str, int]:
-    """The innermost frame outside PyTorch, or else the innermost."""
-    frames = _FRAME.findall(stack_trace)
-    own = [frame for frame in frames if not _FRAMEWORK_FILE.search(frame[0])]
-    file, line = (own or frames or [("", 0)])[-1]
-    return portable_path(file), int(line)
+    """The innermost frame outside PyTorch, or else the innermost. Generated code has no file."""
+    found = _FRAME.findall(stack_trace)
+    frames = [(portable_path(file), int(line)) for file, line in found if file[0] != "<"]
+    own = [frame for frame in frames if not frame[0].startswith(_FRAMEWORKS)]
+    return (own or frames or [("", 0)])[-1]

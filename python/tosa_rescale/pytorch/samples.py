@@ -13,14 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from ..errors import Diagnostic, InputError
 from ..samples import Input, load_recordings
 from .flat import Signature
-from .graphs import placeholders_of
+from .graphs import user_inputs
 from .state import Feedback
 
 Frame = list[Any]  # A value for each placeholder of a flat graph.
@@ -44,13 +43,6 @@ class Samples(NamedTuple):
 
 def bad_data(message: str) -> InputError:
     return InputError(message, [Diagnostic(message, kind="data")])
-
-
-def user_inputs(program: ExportedProgram) -> list[Node]:
-    specs = zip(
-        program.graph_signature.input_specs, placeholders_of(program.graph_module), strict=True
-    )
-    return [node for spec, node in specs if spec.kind.name == "USER_INPUT"]
 
 
 def paths_in(data: object) -> list[Any]:
@@ -175,8 +167,11 @@ def _read_files(
 ) -> list[list[Call]]:
     if not isinstance(model, ExportedProgram):
         raise bad_data("files of samples need a program, whose shapes are known: export the model")
-    nodes = user_inputs(model)
-    examples = {node.name: node.meta.get("val") for node in nodes}
+    from torch.fx.experimental.symbolic_shapes import optimization_hint
+
+    signature = Signature.of(model)
+    nodes = zip(signature.input_names, user_inputs(model), strict=True)
+    examples = {name: node.meta.get("val") for name, node in nodes}
     # A dynamic dimension counts as the size that it was exported with.
     inputs = [
         Input(name, tuple(map(optimization_hint, x.shape)), optional=name in tied)
@@ -190,7 +185,7 @@ def _read_files(
             _from_file(given[name], example) if name in given else example
             for name, example in examples.items()
         ]
-        return Call(*Signature.of(model).inputs.unflatten(values))
+        return Call(*signature.inputs.unflatten(values))
 
     return [[call(row) for row in rows] for rows in load_recordings(paths, inputs)]
 
@@ -203,7 +198,10 @@ def _from_file(array: Any, example: Any) -> Tensor:
 
 def flatten_call(call: Call, signature: Signature, where: str) -> Frame:
     """Keyword arguments go in the program's order, whatever theirs is."""
-    order = {name: index for index, name in enumerate(signature.argument_names)}
+    known = signature.argument_names
+    if not call.args and set(call.kwargs) <= set(signature.input_names):
+        known = signature.input_names  # By the names of the ports.
+    order = {name: index for index, name in enumerate(known)}
     if unknown := [name for name in call.kwargs if name not in order]:
         raise bad_data(f"{where} names the input {unknown[0]!r}, which the model lacks")
     named = [call.kwargs[name] for name in sorted(call.kwargs, key=order.__getitem__)]
@@ -229,7 +227,8 @@ def fit(
             where = f"{noun} sample {index}"
             if len(recordings) > 1:
                 where = f"{noun} recording {number}, frame {index}"
-            batches = list(_batches(_complete(call, signature, own, state, where), own, where))
+            values = _complete(call, signature, own, state, where)
+            batches = list(_batches(values, own, signature.input_names, where))
             frames += [[*batch, *(x.initial for x in state if x.is_buffer)] for batch in batches]
             rows = [f"{where}, batch {row}" for row in range(len(batches))]
             if len(calls) == len(recordings) == 1:
@@ -246,25 +245,23 @@ def _complete(
     defaults = {feedback.input: feedback.initial for feedback in state if not feedback.is_buffer}
     fixed = {i: x.meta.get("val") for i, x in enumerate(inputs)}
     fixed = {i: value for i, value in fixed.items() if not isinstance(value, Tensor)}
-    names = [node.name for node in inputs]
-    if not call.args and set(call.kwargs) <= set(names):  # By the names of the ports.
-        values = [call.kwargs[name] for name in names if name in call.kwargs]
-    else:
-        values = flatten_call(call, signature, where)
+    names = signature.input_names
+    values = flatten_call(call, signature, where)
     for omitted in ({}, fixed, defaults, defaults | fixed):
-        if len(values) + len(omitted) == len(inputs):
+        named = {names[position] for position in omitted}.intersection(call.kwargs)
+        if len(values) + len(omitted) == len(inputs) and not named:
             given = iter(values)
             return [omitted[i] if i in omitted else next(given) for i in range(len(inputs))]
     hint = ": leave labels out" if len(values) > len(inputs) else f" ({', '.join(names)})"
     raise bad_data(f"{where} has {len(values)} inputs, but the model takes {len(inputs)}{hint}")
 
 
-def _batches(values: Frame, inputs: list[Node], where: str) -> Iterator[Frame]:
+def _batches(values: Frame, inputs: list[Node], names: list[str], where: str) -> Iterator[Frame]:
     resized: dict[int, tuple[int, int]] = {}
-    for position, node in enumerate(inputs):
+    for position, (node, name) in enumerate(zip(inputs, names, strict=True)):
         expected = node.meta.get("val")
         if isinstance(expected, Tensor):
-            value = values[position] = _check(values[position], expected, f"{where}, '{node.name}'")
+            value = values[position] = _check(values[position], expected, f"{where}, '{name}'")
             if value.shape != expected.shape:
                 resized[position] = (len(value), len(expected))
     if not resized:

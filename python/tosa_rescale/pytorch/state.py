@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from ..errors import Diagnostic, InputError
-from .graphs import placeholders_of, results_of
+from .graphs import placeholders_of, results_of, user_inputs, user_outputs
 
 _TIES_KEY = "tosa_rescale.state"
 
@@ -44,12 +44,14 @@ def closed_loop(
         yield outputs
 
 
-def tie(module: GraphModule, ties: Mapping[str, int | str], keys: Sequence[Any]) -> list[Feedback]:
+def tie(
+    module: GraphModule, ties: Mapping[str, int | str], names: Sequence[str], keys: Sequence[Any]
+) -> list[Feedback]:
     """Checks `ties`, from an input's name to an output's index or key. They start at zero.
 
-    `keys` has the key of each of the model's own outputs, or None.
+    `names` are those of the model's own inputs. `keys` has each output's key, or None.
     """
-    inputs = {node.name: index for index, node in enumerate(placeholders_of(module))}
+    inputs = {name: index for index, name in enumerate(names)}
     feedbacks = []
     for name, wanted in ties.items():
         if name not in inputs:
@@ -85,13 +87,9 @@ def note_ties(program: ExportedProgram, state: Sequence[Feedback]) -> None:
         meta["custom"] = {**meta.get("custom", {}), _TIES_KEY: ties}
 
 
-def noted_ties(program: ExportedProgram) -> list[Feedback]:
-    """The positions count the model's own inputs and outputs."""
-    nodes = {node.name: node for node in placeholders_of(program.graph_module)}
-    signature = program.graph_signature
-    inputs = [nodes[x.arg.name] for x in signature.input_specs if x.kind.name == "USER_INPUT"]
-    specs = zip(signature.output_specs, results_of(program.graph_module), strict=True)
-    outputs = [node for spec, node in specs if spec.kind.name == "USER_OUTPUT"]
+def noted_ties(program: ExportedProgram, names: Sequence[str]) -> list[Feedback]:
+    """The positions count the model's own inputs, which have these names, and its outputs."""
+    inputs, outputs = user_inputs(program), user_outputs(program)
     feedbacks = []
     try:
         for input, output, values in program.graph_module.meta.get("custom", {}).get(_TIES_KEY, ()):
@@ -101,7 +99,7 @@ def noted_ties(program: ExportedProgram) -> list[Feedback]:
             example = node.meta["val"]
             initial = torch.zeros(example.shape) if values is None else torch.tensor(values)
             initial = initial.to(example.dtype).view(example.shape)
-            feedbacks.append(Feedback(node.name, input, output, initial, False))
+            feedbacks.append(Feedback(names[input], input, output, initial, False))
     except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
         raise _bad_tie("the program's note of its state does not fit its ports") from None
     return feedbacks

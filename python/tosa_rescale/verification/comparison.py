@@ -32,7 +32,7 @@ _RUNS_FOR_OWN_COST = 200
 
 class Comparison:
     def __init__(self, exported: ExportedProgram, name: str, target: str, timeout: float) -> None:
-        qdq = read_qdq(exported)
+        qdq = read_qdq(exported).content
         self._shipped = lower(parse(qdq, name), name, target, float_results=True)
         self._program = program = Program(exported)
         self._timeout = timeout

@@ -18,16 +18,6 @@ class Exotic(nn.Module):
         return ordered + x.lgamma() + torch.rand_like(x), x.nonzero()
 
 
-class Counting(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("total", torch.zeros(4))
-
-    def forward(self, x):
-        self.total[:2] += x[0, 0, :2]
-        return x + self.total
-
-
 def dynamically_quantized(x):
     scale, zero_point = ops.choose_qparams.tensor(x, -128, 127, 1e-8, torch.int8)
     return ops.quantize_per_tensor.tensor(x, scale, zero_point, -128, 127, torch.int8)
@@ -51,8 +41,11 @@ def test_unsupported_ops_are_listed_together():
     first = Exotic.forward.__code__.co_firstlineno
     expected = [(1, "sort"), (2, "lgamma"), (2, "rand_like"), (2, "nonzero")]
     for line, (offset, op) in zip(str(raised.value).splitlines(), expected, strict=True):
-        place = f"{__file__}:{first + offset}: error: function/{op}"
+        place = f"test_errors.py:{first + offset}: error: function/{op}"
         assert line.startswith(f"{place}: unsupported op aten.{op}.")
+    error = raised.value
+    assert (error.op, error.place) == ("function/sort", f"test_errors.py:{first + 1}")
+    assert [fault.kind for fault in error.diagnostics] == ["unsupported"] * 4
 
 
 def test_unsupported_op_inside_a_branch():
@@ -75,7 +68,6 @@ def test_unused_op_is_no_error():
         (lambda x: x[:0], "no empty tensors"),
         (lambda x: x.topk(2), "k must be 1"),
         (dynamically_quantized, "dynamic quantization"),
-        (Counting(), "updates its buffer 'function.total'"),
     ],
 )
 def test_cause(function, cause):

@@ -152,7 +152,7 @@ def test_location_names_module_node_and_line():
     line = Block.forward.__code__.co_firstlineno + 1
     text = text_of(export(Block(), X), locations=True)
     assert '"function.layers.0/tanh"(' in text
-    assert f'"{__file__}":{line}:0' in text
+    assert f'"test_quantization.py":{line}:0' in text
 
 
 def test_source_program_is_unchanged():

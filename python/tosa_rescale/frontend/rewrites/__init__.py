@@ -3,7 +3,7 @@
 from . import activations, arithmetic, convolution, indexing, linear, pooling, reductions, resize
 from .casts import convert
 from .indexing import as_strided
-from .shapes import reshape
+from .shapes import expand, reshape
 
 __all__ = [
     "activations",
@@ -11,6 +11,7 @@ __all__ = [
     "as_strided",
     "convert",
     "convolution",
+    "expand",
     "indexing",
     "linear",
     "pooling",

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..quantization import Quantization, dequantize, quantize
+from ...pytorch.quantization import Quantization
+from ..quantization import dequantize, quantize
 from ..tracing import Symbolic, UnsupportedError, emit, rewrite
 from .shapes import expand, unexpanded
 
