@@ -44,7 +44,7 @@ class Qdq(NamedTuple):
 
 def read_qdq(source: Source) -> Qdq:
     if is_pytorch(source):
-        program = read_program(source)
+        program = read_program(source, traceable=False)
         with explain_missing_extra():
             from .frontend.program import import_with_state
         return Qdq(*import_with_state(program))
@@ -61,15 +61,19 @@ def read_qdq(source: Source) -> Qdq:
     )
 
 
-def read_program(source: Source) -> "ExportedProgram":
-    """The one way from a file, or any other source that `is_pytorch`, to a program."""
+def read_program(source: Source, *, traceable: bool = True) -> "ExportedProgram":
+    """The one way from a file, or any other source that `is_pytorch`, to a program.
+
+    One that need not be `traceable` loads a second sooner.
+    """
     if not isinstance(source, str | os.PathLike):
         return cast("ExportedProgram", source)
     suffix_of(source, [".pt2"])
     archive = read_archive(source)  # Refuses a wrong file before the second that torch takes.
     with explain_missing_extra():
-        from .pytorch.loading import build_program
-    return build_program(archive)
+        from .pytorch.loading import build_program, make_traceable
+    program = build_program(archive)
+    return make_traceable(program) if traceable else program
 
 
 def module_bytecode(module: "ir.Module") -> bytes:

@@ -23,7 +23,7 @@ def without_side_effects(program: ExportedProgram) -> ExportedProgram:
     if not any(_reads_overwritten(m, state if m is modules[0] else set()) for m in modules):
         return program
     with warnings.catch_warnings(action="ignore"):
-        functional = make_traceable(program).run_decompositions({})
+        functional: ExportedProgram = make_traceable(program).run_decompositions({})
     functional.graph_module.meta["custom"] = program.graph_module.meta.get("custom", {})
     return functional
 

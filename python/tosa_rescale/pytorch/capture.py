@@ -111,7 +111,7 @@ def export(model: nn.Module | ExportedProgram, example: Call) -> ExportedProgram
     if len(values) != signature.inputs.num_leaves:
         count = signature.inputs.num_leaves
         raise bad_data(f"sample 0 has {len(values)} inputs, but the model takes {count}")
-    module = make_traceable(model).module(check_guards=False)
+    module: Any = make_traceable(model).module(check_guards=False)
     # A loaded program knows only the sizes that it was exported with.
     module.validate_inputs = False
     # A literal tensor leaves a `detach_`, which cannot be traced a second time.

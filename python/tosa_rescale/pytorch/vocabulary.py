@@ -42,7 +42,7 @@ _SIZE_FUNCTIONS = "sym_not sym_int sym_float sym_ite sym_max sym_min sym_sqrt"
 _WITH_REGIONS = "cond while_loop wrap_with_set_grad_enabled wrap_with_autocast"
 _FUNCTIONS: dict[str, Any] = {
     "math.trunc": math.trunc,
-    "torch._sym_sqrt": torch.sym_sqrt,  # type: ignore[attr-defined]
+    "torch._sym_sqrt": torch.sym_sqrt,
     **{f"_operator.{x}": getattr(operator, x) for x in f"{_OPERATORS} lshift rshift".split()},
     **{f"torch.{x}": getattr(torch, x) for x in _SIZE_FUNCTIONS.split()},
     **{

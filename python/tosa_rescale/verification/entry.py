@@ -14,7 +14,6 @@ from ..errors import InputError
 from ..files import StrPath
 from ..options import DEFAULT_TIMEOUT_SECONDS, DEFAULT_TOLERANCE_STEPS, MLIR_SUFFIXES
 from ..ports import Array, Port, checked_array, in_order
-from ..pytorch.loading import make_traceable
 from ..samples import load_samples
 from ..sources import read_program, source_name
 from .comparison import Comparison
@@ -64,7 +63,7 @@ def _exported(program: object) -> ExportedProgram:
             raise InputError(
                 f"{program}: error: MLIR has no PyTorch program to compare with: give a .pt2"
             )
-        return make_traceable(read_program(program))
+        return read_program(program)
     if not isinstance(program, ExportedProgram):
         raise InputError(f"expected an ExportedProgram or a .pt2, not {type(program).__name__}")
     return program
