@@ -1,6 +1,14 @@
 add_library(TosaRescaleObjects OBJECT)
-add_dependencies(TosaRescaleObjects TosaRescalePassesIncGen)
+add_subdirectory(Composites)
+add_dependencies(TosaRescaleObjects TosaRescalePassesIncGen TosaRescaleCompositesIncGen)
 target_include_directories(TosaRescaleObjects PRIVATE .)
+target_include_directories(TosaRescaleObjects SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+# Rules/Name.cpp defines addNameRules. This list of them is all that registers it.
+file(GLOB rule_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/Rules Rules/*.cpp)
+list(TRANSFORM rule_files REPLACE "(.*)\\.cpp" "RULE_FILE(add\\1Rules)\n")
+string(JOIN "" rule_files ${rule_files})
+file(GENERATE OUTPUT RuleFiles.inc CONTENT "${rule_files}")
 
 # Most of the build is upstream's headers. Precompiling saves parsing them, but
 # each translation unit still instantiates their templates, for about 3 seconds.
@@ -14,8 +22,8 @@ function(add_source_group name)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
 endfunction()
 add_source_group(Checker Checker)
-add_source_group(Emit Emit)
-add_source_group(Graph Graph Numerics Support)
+add_source_group(Emit Emit Lowering)
+add_source_group(Graph Graph Composites Numerics Support)
 add_source_group(Npu Npu)
 add_source_group(Rules Rules)
 add_source_group(Transforms Transforms)

@@ -6,7 +6,15 @@ include "mlir/Pass/PassBase.td"
 def TargetOption : Option<"target", "target", "std::string", "\"tosa\"",
   "The hardware to choose forms for: tosa, ethos-u55, ethos-u65 or ethos-u85">;
 
-def InsertRescales : Pass<"insert-rescales", "ModuleOp"> {
+def RequireIntegerOption : Option<"requireInteger", "require-integer", "bool",
+  "false", "Report each op that stays in float, and why">;
+
+class Stage<string name> : Pass<name, "ModuleOp"> {
+  let dependentDialects = ["qdq::CompositeDialect", "quant::QuantDialect",
+                           "tosa::TosaDialect"];
+}
+
+def InsertRescales : Stage<"insert-rescales"> {
   let summary = "Turn float TOSA between quantization casts into integer TOSA";
   let description = [{
     Rewrites each float op that lies between a `quant.dcast` and a
@@ -18,16 +26,75 @@ def InsertRescales : Pass<"insert-rescales", "ModuleOp"> {
     `scf` stays `scf`. An op with no quantized operand, or with no rule, is left
     alone, and a second run changes nothing. The pass fails, at the op's
     location, where it cannot keep the numeric promise.
+
+    It runs these stages, each of which is also a pass: `--simplify-quantized`,
+    `--recognize-composites`, `--split-joins`, `--insert-carriers`,
+    `--cancel-transposes`, the first two again, `--separate-readers` and
+    `--apply-rules`.
   }];
-  let options = [
-    TargetOption,
-    Option<"requireInteger", "require-integer", "bool", "false",
-           "Report each op that stays in float, and why">
-  ];
-  let dependentDialects = ["quant::QuantDialect", "tosa::TosaDialect"];
+  let options = [TargetOption, RequireIntegerOption];
 }
 
-def QuantizePorts : Pass<"quantize-ports", "ModuleOp"> {
+def SimplifyQuantized : Stage<"simplify-quantized"> {
+  let summary = "Drop repeated ops, and quantizes that change nothing";
+  let description = [{
+    Also writes `pow(x, 2)` as a product, and moves an inverse next to the
+    product that reads it. Unlike `--canonicalize`, it keeps every quantize that
+    can round or saturate.
+  }];
+}
+
+def RecognizeComposites : Stage<"recognize-composites"> {
+  let summary = "Replace each softmax and normalization by one op";
+  let description = [{
+    The ops are `tosa_rescale.softmax`, `tosa_rescale.log_sum_exp` and
+    `tosa_rescale.normalize`. No other stage knows how TOSA spells them.
+    `--apply-rules` lowers them, or writes them as float TOSA again.
+  }];
+}
+
+def SplitJoins : Stage<"split-joins"> {
+  let summary = "Give each scale that crosses a region's boundary its own result";
+  let description = [{
+    If the branches use very different scales, no int32 holds them all. Each
+    scale then gets its own result: a branch fills its own and zeroes the
+    others, and the reader adds them up.
+  }];
+}
+
+def InsertCarriers : Stage<"insert-carriers"> {
+  let summary = "Quantize each float that crosses a region's boundary";
+  let description = [{
+    Puts a quantize before each sender and a dequantize after each receiver, so
+    that no rule knows of control flow. The casts of an int32 carrier have a
+    `tosa_rescale.carrier` attribute, since error passes through them.
+  }];
+}
+
+def CancelTransposes : Stage<"cancel-transposes"> {
+  let summary = "Move transposes down the graph until they cancel";
+  let description = [{
+    Upstream's `--tosa-reduce-transposes` cannot stand in for it, because that
+    stops at each `quant` cast.
+  }];
+}
+
+def SeparateReaders : Stage<"separate-readers"> {
+  let summary = "Copy each op whose one result cannot meet all its readers' demands";
+  let options = [TargetOption];
+}
+
+def PrintAnalyses : Stage<"print-ranges-and-demands"> {
+  let summary = "Remark on the range of each float value, and the demand on it";
+  let options = [TargetOption];
+}
+
+def ApplyRules : Stage<"apply-rules"> {
+  let summary = "Lower each demanded float op by its rule";
+  let options = [TargetOption, RequireIntegerOption];
+}
+
+def QuantizePorts : Stage<"quantize-ports"> {
   let summary = "Give float arguments and results their quantized types";
   let description = [{
     A float argument that is only quantized, and a float result that is only a
@@ -42,7 +109,6 @@ def QuantizePorts : Pass<"quantize-ports", "ModuleOp"> {
            "one quantization serves all its readers, and a result that is "
            "never quantized becomes int16 over its range">
   ];
-  let dependentDialects = ["quant::QuantDialect", "tosa::TosaDialect"];
 }
 
 def StripQuantizedTypes : Pass<"strip-quantized-types", "ModuleOp"> {

@@ -10,8 +10,6 @@
 
 namespace mlir::tosa_rescale::qdq {
 
-/// A sum that stays below this leaves any later rescale legal.
-constexpr int kWorkingBits = 29;
 /// Ethos-U55 fuses an add whose gains are integers up to this.
 constexpr double kMaxFusedGain = 32767;
 
@@ -196,7 +194,7 @@ static SmallVector<double> candidateUnits(const ScaledSum &x) {
   // A wide term that keeps its scale saves a pass.
   if (widest / ofWidest > pow2(20))
     units.push_back(ofWidest);
-  double needed = std::max(reach(x), 1e-290) / pow2(kWorkingBits);
+  double needed = std::max(reach(x), kLeastMagnitude) / pow2(kWorkingBits);
   units.push_back(ofWidest * pow2(ceilLog2(needed / ofWidest)));
   return units;
 }

@@ -72,7 +72,7 @@ ScaledSum requantize(Builder &builder, ScaledSum x,
 
   Demand demand = Demand::of(quantization);
   if (x.approximate && bits <= 16)
-    demand.tolerance *= std::max(demand.compositeFactor / 12, 2.0);
+    demand.tolerance *= budget::approximateSumFactor(bits);
   if (ScaledSum merged = mergeTerms(x, demand); isRescalable(merged, bits))
     x = merged;
   else
@@ -123,7 +123,7 @@ static double errorAsItIs(const ScaledSum &x, const Quantization &quantization,
 
 static Quantization commonQuantization(ArrayRef<ScaledSum> values,
                                        const Demand &demand) {
-  double reach = 1e-290;
+  double reach = kLeastMagnitude;
   for (const ScaledSum &x : values)
     reach = std::max(reach, x.range().clampedTo(demand.window).magnitude());
   for (const ScaledSum &x : values) {
@@ -139,7 +139,7 @@ static Quantization commonQuantization(ArrayRef<ScaledSum> values,
   }
   if (demand.target)
     return *demand.target;
-  double unit = reach / pow2(29);
+  double unit = reach / pow2(kWorkingBits);
   // A power-of-two gain leaves the finest operand exact, and a carrier as it
   // is.
   double finest = kInfinity;

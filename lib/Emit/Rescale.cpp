@@ -97,8 +97,7 @@ Codes Builder::rescale(Codes a, double zeroPoint,
   // The second stage after an int48 sum cannot fuse into the convolution.
   if (target.fusesResultRescale && !gain.isUniform() && a.bits() == 32 &&
       a.value.getDefiningOp<RescaleOp>() &&
-      shareShift(rescale.multipliers, input,
-                 Quantization::multiplierError(bits)) &&
+      shareShift(rescale.multipliers, input, budget::multiplierSteps(bits)) &&
       target.costs.channelMultiply < target.costs.channelRescale &&
       input.magnitude() * gain.magnitude() < pow2(28)) {
     int shift = rescale.multipliers.front().shift;

@@ -10,12 +10,14 @@ namespace mlir::tosa_rescale::qdq {
 /// They hold until the float ops change.
 struct Analyses {
   explicit Analyses(Operation *root, bool preferTables = false)
-      : joins(findJoins(root)), constants(root), ranges(root, joins, constants),
-        chains(root, constants, preferTables),
-        demands(root, joins, constants, ranges, chains) {}
+      : joins(findJoins(root)), constants(root), rules(constants),
+        ranges(root, joins, constants, rules),
+        chains(root, constants, rules, preferTables),
+        demands(root, joins, constants, rules, ranges, chains) {}
 
   std::vector<Join> joins;
   Constants constants;
+  Rules rules;
   Ranges ranges;
   ElementwiseChains chains;
   Demands demands;

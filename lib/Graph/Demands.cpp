@@ -1,25 +1,22 @@
 #include "Graph/Demands.h"
 
-#include "Graph/Composites.h"
 #include "Graph/Elementwise.h"
 #include "mlir/IR/Iterators.h"
 
 namespace mlir::tosa_rescale::qdq {
 
-using namespace tosa;
-
 Demand Demand::of(const Quantization &quantization) {
   Demand demand{quantization.reals(quantization.codes + Interval::symmetric(1)),
                 quantization.tolerance(),
-                // About 1.2 steps of an 8-bit result, and 0.4 of a wider one.
-                quantization.bits == 8 ? 120.0 : 4.0};
+                budget::compositeFactor(quantization.bits)};
   if (quantization.isPerTensor() && quantization.bits <= 16)
     demand.target = quantization;
   return demand;
 }
 
 Demand Demand::before(const BroadcastConstant &gain) const {
-  Demand demand = within(tolerance / std::max(gain.magnitude(), 1e-300));
+  Demand demand =
+      within(tolerance / std::max(gain.magnitude(), kLeastMagnitude));
   Interval inverse =
       gain.map([](double g) { return g == 0 ? 0 : 1 / g; }).range();
   demand.window = window * inverse;
@@ -50,8 +47,8 @@ Quantization clampedQuantization(Quantization quantization, Interval limits) {
 }
 
 Demands::Demands(Operation *root, ArrayRef<Join> joins, Constants &constants,
-                 Ranges &ranges, ElementwiseChains &chains)
-    : constants(constants), ranges(ranges), chains(chains) {
+                 Rules &rules, Ranges &ranges, ElementwiseChains &chains)
+    : constants(constants), rules(rules), ranges(ranges), chains(chains) {
   auto joinOfSender = indexSenders(joins);
 
   DenseMap<const Join *, int> changes;
@@ -104,14 +101,8 @@ std::optional<Demand> Demands::demandOn(Operation *op) const {
     const Demand *demand = constants.contains(result) ? nullptr : find(result);
     return demand ? std::optional(*demand) : std::nullopt;
   }
-  if (!op->getNumOperands() || !isFloat(op->getOperand(0)))
-    return std::nullopt;
-  if (constants.contains(result))
-    return Demand();
-  if (isa<CastOp>(op) && bitsOf(result) > 1)
-    return Demand::of(
-        Quantization::symmetric(1, std::min(bitsOf(result), 32u)));
-  if (isa<CastOp, EqualOp, GreaterOp, GreaterEqualOp, ArgMaxOp>(op))
+  // A boolean or an integer that is computed from floats must be exact.
+  if (op->getNumOperands() && isFloat(op->getOperand(0)) && rules.of(op))
     return Demand();
   return std::nullopt;
 }
@@ -123,154 +114,33 @@ void Demands::merge(Value value, const Demand &demand) {
   ++readers[value];
 }
 
-void Demands::need(Operation *reader, Value value, const Demand &demand) {
-  inputs[reader].push_back(value);
-  merge(value, demand);
+Rule *Demands::ruleOf(Operation *op) {
+  Rule *own = rules.of(op);
+  if (!chains.isTabulated(op->getResult(0)))
+    return own;
+  std::unique_ptr<Rule> &table = tables[op];
+  if (!table)
+    table = createTableRule(op, *own);
+  return table.get();
 }
 
 void Demands::propagate(Operation *op, const Demand &demand) {
-  Value result = op->getResult(0);
   inputs[op];
   if (isa<DequantizeOp>(op))
     return merge(op->getOperand(0), Demand());
-  if (constants.contains(result))
+  if (constants.contains(op->getResult(0)))
     return;
-  if (chains.isTabulated(result)) {
-    Value root = chains.endingAt(result).root;
-    if (chains.bitsOfRoot(root) <= 16)
-      return need(op, root, {});
-    // A table resolves at most 20 bits of the inputs that matter.
-    Interval live = chains.liveInputs(result, ranges.of(root), demand.window,
-                                      demand.tolerance);
-    double reach = std::min(live.magnitude(), 256.0);
-    return need(op, root,
-                {live + Interval::symmetric(reach), reach * pow2(-24)});
-  }
-  propagateComposite(op, demand);
-  if (inputs[op].empty())
-    propagatePrimitive(op, demand);
-}
-
-void Demands::propagateComposite(Operation *op, const Demand &demand) {
-  double tolerance = demand.tolerance;
-  double largest =
-      ranges.of(op->getResult(0)).clampedTo(demand.window).magnitude();
-  if (auto softmax = matchSoftmax(op, constants)) {
-    Demand logits = demand.within(tolerance / std::max(largest, tolerance));
-    // A scalar far below the other choice of a select can come closer.
-    if (auto select = softmax->input.getDefiningOp<SelectOp>())
-      for (int side : {1, 2})
-        if (constants.scalar(select->getOperand(side)) &&
-            !constants.contains(select->getOperand(3 - side)))
-          logits.window.lo =
-              ranges.of(select->getOperand(3 - side)).lo - kSoftmaxReach;
-    return need(op, softmax->input, logits);
-  }
-  if (auto over = matchLogSumExp(op))
-    return need(op, over->input, demand.within(tolerance / 4));
-  if (auto norm = matchNormalization(op, constants))
-    return need(op, norm->over.input, Demand());
-  if (auto quotient = matchQuotient(op, constants)) {
-    if (quotient->isSquareRoot())
-      return need(op, quotient->denominator,
-                  {{0, largest * largest}, tolerance * tolerance});
-    if (quotient->numerator)
-      need(op, quotient->numerator, Demand());
-    return need(op, quotient->denominator, Demand());
-  }
-  if (auto linear = matchLinear(op, constants)) {
-    double gain = ranges.of(linear->weights).magnitude() *
-                  productsPerResult(linear->matmul);
-    return need(op, linear->matmul.getA(), demand.within(tolerance / gain / 2));
-  }
-  if (auto clamp = matchClamp(op, constants)) {
-    Demand before = demand;
-    before.window = demand.window.clampedTo(clamp->second);
-    if (demand.target)
-      before.target = clampedQuantization(*demand.target, clamp->second);
-    else
-      before.tolerance /= 2;
-    return need(op, clamp->first, before);
-  }
-}
-
-void Demands::propagatePrimitive(Operation *op, const Demand &demand) {
-  auto eachFloat = [&](const Demand &each) {
-    for (Value operand : op->getOperands())
-      if (isFloat(operand))
-        need(op, operand, each);
+  auto need = [&](Value value, const Demand &needed) {
+    inputs[op].push_back(value);
+    merge(value, needed);
   };
-  double tolerance = demand.tolerance;
-
-  if (isa<QuantizeOp, CastOp>(op) || movesData(op))
-    return eachFloat(demand);
-  if (picksElements(op)) {
-    Demand each = demand;
-    each.tolerance /= demand.target ? 1 : 2;
-    return eachFloat(each);
-  }
-  if (isa<EqualOp, GreaterOp, GreaterEqualOp>(op)) {
-    // Each side matters only as far as the other reaches.
-    for (int side : {0, 1}) {
-      Interval other = ranges.of(op->getOperand(!side));
-      double margin = std::max(other.magnitude(),
-                               ranges.finestStepOf(op->getOperand(side)));
-      need(op, op->getOperand(side), {other + Interval::symmetric(margin)});
-    }
-    return;
-  }
-  if (isa<NegateOp>(op))
-    return need(op, op->getOperand(0), demand.before(-1));
-  if (isa<AbsOp>(op))
-    return eachFloat({Interval::symmetric(demand.window.magnitude()),
-                      tolerance / 2, demand.compositeFactor});
-  if (isa<AddOp, SubOp>(op)) {
-    Interval a = ranges.of(op->getOperand(0)), b = ranges.of(op->getOperand(1));
-    bool add = isa<AddOp>(op);
-    bool both = llvm::none_of(op->getOperands(),
-                              [&](Value v) { return constants.contains(v); });
-    double share = tolerance / (both ? 3 : 2);
-    need(op, op->getOperand(0),
-         {add ? demand.window - b : demand.window + b, share,
-          demand.compositeFactor});
-    return need(op, op->getOperand(1),
-                {add ? demand.window - a : a - demand.window, share,
-                 demand.compositeFactor});
-  }
-  if (isa<MulOp>(op))
-    for (int side : {0, 1})
-      if (constants.contains(op->getOperand(side)))
-        return need(op, op->getOperand(!side),
-                    demand.before(constants.evaluate(op->getOperand(side))));
-  if (isa<MulOp>(op) && op->getOperand(0) == op->getOperand(1)) {
-    Interval window =
-        Interval::symmetric(std::sqrt(std::max(demand.window.hi, 0.0)));
-    double largest = ranges.of(op->getOperand(0)).clampedTo(window).magnitude();
-    return need(op, op->getOperand(0),
-                {window, tolerance / std::max(6 * largest, 1e-300),
-                 demand.compositeFactor});
-  }
-  if (isa<MulOp, MatMulOp, Conv2DOp, Conv3DOp, DepthwiseConv2DOp,
-          TransposeConv2DOp>(op)) {
-    double count = isa<MulOp>(op) ? 1 : productsPerResult(op);
-    for (int side : {0, 1}) {
-      double gain = count * ranges.of(op->getOperand(!side)).magnitude();
-      need(op, op->getOperand(side),
-           demand.within(gain > 0 ? tolerance / gain / 3 : tolerance));
-    }
-    if (op->getNumOperands() == 5)
-      need(op, op->getOperand(2), demand.within(tolerance / 3));
-    return;
-  }
-  if (isa<ReduceSumOp>(op)) {
-    Reduction sum = Reduction::endingAt(op);
-    Demand each = demand.within(tolerance / sum.count() / 2);
-    // Nothing can cancel one large term of a sum of squares.
-    if (ranges.of(sum.input).lo >= 0)
-      each.window = {0, std::max(demand.window.hi, 0.0)};
-    return need(op, sum.input, each);
-  }
-  eachFloat(demand.within(tolerance / 2));
+  Inputs reads(op, ranges, chains, need);
+  // Otherwise the op stays in float. It is reported only if its operands could
+  // be lowered, and so is the first cause.
+  if (Rule *rule = ruleOf(op); rule && hasUsableShapes(op))
+    rule->demand(demand, reads);
+  else
+    reads.needOperands(demand.within(demand.tolerance));
 }
 
 } // namespace mlir::tosa_rescale::qdq

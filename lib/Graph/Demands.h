@@ -5,7 +5,6 @@
 #ifndef TOSA_RESCALE_GRAPH_DEMANDS_H
 #define TOSA_RESCALE_GRAPH_DEMANDS_H
 
-#include "Graph/Composites.h"
 #include "Graph/ElementwiseChains.h"
 #include "Graph/Ranges.h"
 
@@ -35,13 +34,47 @@ struct Demand {
 /// The quantization that saturates as `limits` followed by `quantization` does.
 Quantization clampedQuantization(Quantization quantization, Interval limits);
 
-/// exp(-x) of anything larger is below the last bit of a softmax's terms.
-constexpr double kSoftmaxReach = 21;
+/// What a rule's `demand` reports to, and the analyses that it may ask.
+class Inputs {
+public:
+  using Need = function_ref<void(Value, const Demand &)>;
+  Inputs(Operation *op, Ranges &ranges, ElementwiseChains &chains, Need need)
+      : need(need), ranges(ranges), chains(chains), op(op) {}
+
+  /// The rule reads this value, and has this demand on it.
+  Need need;
+  /// The same for each float operand of the op.
+  void needOperands(const Demand &demand) {
+    for (Value operand : op->getOperands())
+      if (isFloat(operand))
+        need(operand, demand);
+  }
+  /// For a sum of `count` products of the op's first two operands. Each gets a
+  /// third of the tolerance, and the last third is the op's own.
+  void needFactors(const Demand &demand, double count) {
+    for (int side : {0, 1}) {
+      double gain = count * ranges.of(op->getOperand(!side)).magnitude();
+      need(op->getOperand(side),
+           demand.within(gain > 0 ? demand.tolerance / gain / 3
+                                  : demand.tolerance));
+    }
+  }
+  /// The largest magnitude of the op's result that `demand` cares about.
+  double largestResult(const Demand &demand) {
+    return ranges.of(op->getResult(0)).clampedTo(demand.window).magnitude();
+  }
+
+  Ranges &ranges;
+  ElementwiseChains &chains;
+
+private:
+  Operation *op;
+};
 
 class Demands {
 public:
   Demands(Operation *root, ArrayRef<Join> joins, Constants &constants,
-          Ranges &ranges, ElementwiseChains &chains);
+          Rules &rules, Ranges &ranges, ElementwiseChains &chains);
 
   /// Null for a value that no integer result depends on.
   const Demand *find(Value value) const {
@@ -58,19 +91,20 @@ public:
     auto found = inputs.find(op);
     return found == inputs.end() ? nullptr : &found->second;
   }
+  /// The rule that meets the demand on `op`: a table's, or else the op's own.
+  Rule *ruleOf(Operation *op);
   int readersOf(Value value) const { return readers.lookup(value); }
 
 private:
   std::optional<Demand> demandOn(Operation *op) const;
   void propagate(Operation *op, const Demand &demand);
-  void propagateComposite(Operation *op, const Demand &demand);
-  void propagatePrimitive(Operation *op, const Demand &demand);
-  void need(Operation *reader, Value value, const Demand &demand);
   void merge(Value value, const Demand &demand);
 
   Constants &constants;
+  Rules &rules;
   Ranges &ranges;
   ElementwiseChains &chains;
+  DenseMap<Operation *, std::unique_ptr<Rule>> tables;
   DenseMap<Value, Demand> demands;
   DenseMap<Operation *, SmallVector<Value, 2>> inputs;
   DenseMap<const Join *, Demand> carried;

@@ -121,32 +121,31 @@ static Interval boundPower(Interval base, Interval exponent) {
   return {exponent.width() > 0 ? -hi : lo, hi};
 }
 
-Interval boundElementwise(Operation *op, ArrayRef<Interval> operands) {
-  Interval x = operands.front(), y = operands.back();
+Interval boundFunction(Operation *op, ArrayRef<Interval> operands) {
+  Interval x = operands.front();
+  if (isa<PowOp>(op))
+    return boundPower(x, operands[1]);
+  if (isa<ReciprocalOp>(op))
+    return boundPower(x, Interval::point(-1));
+  if (isa<SinOp, CosOp>(op))
+    return Interval::symmetric(1);
   if (elementOf(op->getResult(0)).isInteger(1))
     return {0, 1};
-  auto monotone = [&](Interval domain) {
-    auto at = [&](double point) {
-      return evaluateElementwise(op, BroadcastConstant(point)).range();
-    };
-    return at(domain.lo).hull(at(domain.hi));
+  if (isa<LogOp, RsqrtOp>(op))
+    x = x.clampedTo({0, kInfinity});
+  auto at = [&](double point) {
+    return evaluateElementwise(op, BroadcastConstant(point)).range();
   };
-  return TypeSwitch<Operation *, Interval>(op)
-      .Case([&](AddOp) { return x + y; })
-      .Case([&](SubOp) { return x - y; })
-      .Case([&](MulOp mul) {
-        return mul.getInput1() == mul.getInput2() ? x.abs() * x.abs() : x * y;
-      })
-      .Case([&](MaximumOp) { return maximum(x, y); })
-      .Case([&](MinimumOp) { return minimum(x, y); })
-      .Case([&](AbsOp) { return x.abs(); })
-      .Case([&](SelectOp) { return operands[1].hull(y); })
-      .Case([&](PowOp) { return boundPower(x, y); })
-      .Case([&](ReciprocalOp) { return boundPower(x, Interval::point(-1)); })
-      .Case<SinOp, CosOp>([](auto) { return Interval::symmetric(1); })
-      .Case<LogOp, RsqrtOp>(
-          [&](auto) { return monotone(x.clampedTo({0, kInfinity})); })
-      .Default([&](Operation *) { return monotone(x); });
+  return at(x.lo).hull(at(x.hi));
+}
+
+bool hasUsableShapes(Operation *op) {
+  return llvm::all_of(llvm::concat<Value>(op->getOperands(), op->getResults()),
+                      [&](Value value) {
+                        auto tensor = dyn_cast<TensorType>(value.getType());
+                        return !tensor || tensor.hasStaticShape() ||
+                               !elementwiseOperands(op).empty();
+                      });
 }
 
 } // namespace mlir::tosa_rescale::qdq

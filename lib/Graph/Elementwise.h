@@ -18,8 +18,11 @@ bool isArithmetic(Operation *op);
 BroadcastConstant evaluateElementwise(Operation *op,
                                       ArrayRef<BroadcastConstant> operands);
 
-/// Bounds on the op's result.
-Interval boundElementwise(Operation *op, ArrayRef<Interval> operands);
+/// Bounds on a function of one operand, a power, or a cast.
+Interval boundFunction(Operation *op, ArrayRef<Interval> operands);
+
+/// Only the rules of elementwise ops do without sizes.
+bool hasUsableShapes(Operation *op);
 
 Interval limitsOf(tosa::ClampOp op);
 

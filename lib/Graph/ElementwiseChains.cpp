@@ -1,6 +1,5 @@
 #include "Graph/ElementwiseChains.h"
 
-#include "Graph/Composites.h"
 #include "Graph/Elementwise.h"
 
 namespace mlir::tosa_rescale::qdq {
@@ -8,8 +7,8 @@ namespace mlir::tosa_rescale::qdq {
 using namespace tosa;
 
 ElementwiseChains::ElementwiseChains(Operation *root, Constants &constants,
-                                     bool preferTables)
-    : constants(constants), preferTables(preferTables) {
+                                     Rules &rules, bool preferTables)
+    : constants(constants), rules(rules), preferTables(preferTables) {
   root->walk([&](Operation *op) {
     if (op->getNumResults() != 1 || constants.contains(op->getResult(0)))
       return;
@@ -74,8 +73,7 @@ std::optional<ElementwiseChain> ElementwiseChains::extend(Operation *op) {
   }
   if (movesData(op))
     return chain;
-  // A table over a few of a wide root's bits misses the steep part of 1 / x.
-  if (bits == 32 && (matchQuotient(op, constants) || matchLogSumExp(op)))
+  if (bits == 32 && rules.of(op)->hasPole())
     return std::nullopt;
   if (!isFloat(result) && bitsOf(result) != 1)
     return std::nullopt;
@@ -199,7 +197,10 @@ Interval ElementwiseChains::liveInputs(Value value, Interval range,
 
 Interval ElementwiseChains::bound(Value value, Interval input) {
   DenseMap<Value, Interval> known{{endingAt(value).root, input}};
-  return interpret<Interval>(value, known, Interval::point, boundElementwise);
+  return interpret<Interval>(value, known, Interval::point,
+                             [&](Operation *op, ArrayRef<Interval> operands) {
+                               return rules.of(op)->range(operands);
+                             });
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -1,11 +1,11 @@
-// ElementwiseChains: elementwise ops that depend on one tensor, their root, and
+// Chains of elementwise ops that depend on one tensor, their root, and
 // on scalars. A chain can be evaluated for every code of its root, so a table
 // can stand for any of them.
 
 #ifndef TOSA_RESCALE_GRAPH_ELEMENTWISECHAINS_H
 #define TOSA_RESCALE_GRAPH_ELEMENTWISECHAINS_H
 
-#include "Graph/Constants.h"
+#include "Graph/Rule.h"
 
 namespace mlir::tosa_rescale::qdq {
 
@@ -25,7 +25,8 @@ struct ElementwiseChain {
 
 class ElementwiseChains {
 public:
-  ElementwiseChains(Operation *root, Constants &constants, bool preferTables);
+  ElementwiseChains(Operation *root, Constants &constants, Rules &rules,
+                    bool preferTables);
 
   /// A value in no chain is the root of an empty one.
   ElementwiseChain endingAt(Value value) const {
@@ -59,6 +60,7 @@ private:
               function_ref<T(Operation *, ArrayRef<T>)> apply);
 
   Constants &constants;
+  Rules &rules;
   bool preferTables;
   DenseMap<Value, ElementwiseChain> chains;
   DenseMap<Value, Value> sources;

@@ -1,7 +1,5 @@
 #include "Graph/Origins.h"
 
-#include "Graph/Elementwise.h"
-
 namespace mlir::tosa_rescale::qdq {
 
 std::optional<Quantization> Origins::common() const {
@@ -21,15 +19,16 @@ std::optional<Quantization> Origins::common() const {
   return first;
 }
 
-static bool involvesFunction(Operation *last, Constants &constants) {
+static bool involvesFunction(Operation *last, Analyses &analyses) {
   SetVector<Operation *> ops;
   ops.insert(last);
   for (size_t i = 0; i < ops.size(); ++i) {
-    if (!elementwiseOperands(ops[i]).empty() && !isArithmetic(ops[i]))
+    if (analyses.rules.is(ops[i], Kind::Function) ||
+        analyses.rules.is(ops[i], Kind::Composite))
       return true;
     for (Value operand : ops[i]->getOperands())
       if (isFloat(operand) && operand.getDefiningOp() &&
-          !constants.contains(operand))
+          !analyses.constants.contains(operand))
         ops.insert(operand.getDefiningOp());
   }
   return false;
@@ -62,13 +61,13 @@ Origins OriginFinder::of(Value value) const {
         if (analyses.ranges.of(clamp->first).contains(limit) &&
             !std::isinf(limit))
           origins.constants.push_back(limit);
-    } else if (picksElements(op)) {
+    } else if (analyses.rules.is(op, Kind::Selection)) {
       reached.insert_range(llvm::make_filter_range(op->getOperands(), isFloat));
     } else if (analyses.constants.contains(next)) {
       origins.constants.push_back(analyses.constants.evaluate(next));
     } else {
       origins.computed = true;
-      origins.approximate |= involvesFunction(op, analyses.constants);
+      origins.approximate |= involvesFunction(op, analyses);
     }
   }
   return origins;

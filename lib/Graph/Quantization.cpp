@@ -49,12 +49,6 @@ BroadcastConstant Quantization::quantize(const BroadcastConstant &real) const {
   return (steps + zeroPoint).clampedTo(codes);
 }
 
-double Quantization::tolerance() const {
-  // The promise, less half a step of rounding and the multiplier's own error.
-  double steps = (bits == 8 ? 0.01 : 0.1) - multiplierError(bits);
-  return steps * scale.range().lo;
-}
-
 static LogicalResult verifyType(Value value) {
   auto type = dyn_cast<quant::QuantizedType>(elementOf(value));
   if (!type)

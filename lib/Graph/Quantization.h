@@ -4,6 +4,7 @@
 #define TOSA_RESCALE_GRAPH_QUANTIZATION_H
 
 #include "Numerics/BroadcastConstant.h"
+#include "Numerics/ErrorBudget.h"
 #include "Support/Ir.h"
 
 namespace mlir::tosa_rescale::qdq {
@@ -41,10 +42,8 @@ struct Quantization {
     return (range - zeroPoint.range()) * scale.range();
   }
   /// How far a value may be from the truth before it is rounded to a code.
-  double tolerance() const;
-  /// The steps that the last multiplier may cost, beside that.
-  static double multiplierError(unsigned bits) {
-    return bits == 8 ? 0.0002 : 0.01;
+  double tolerance() const {
+    return budget::arithmeticSteps(bits) * scale.range().lo;
   }
 
   bool operator==(const Quantization &) const = default;

@@ -1,30 +1,20 @@
 #include "Graph/Ranges.h"
 
-#include "Graph/Composites.h"
 #include "Graph/Elementwise.h"
 
 namespace mlir::tosa_rescale::qdq {
 
-using namespace tosa;
-
 /// A larger quantized constant is bounded by its type, without a scan.
 constexpr int64_t kMaxScannedElements = 4096;
-
-double productsPerResult(Operation *op) {
-  ArrayRef<int64_t> weights = shapeOf(op->getOperand(1));
-  if (isa<MatMulOp>(op))
-    return weights[1];
-  return countOf(isa<DepthwiseConv2DOp>(op) ? weights.take_front(2)
-                                            : weights.drop_front());
-}
 
 static Interval rangeOfType(Value quantized) {
   Quantization quantization = *Quantization::of(quantized);
   return quantization.reals(quantization.codes);
 }
 
-Ranges::Ranges(Operation *root, ArrayRef<Join> joins, Constants &constants)
-    : constants(constants) {
+Ranges::Ranges(Operation *root, ArrayRef<Join> joins, Constants &constants,
+               Rules &rules)
+    : constants(constants), rules(rules) {
   auto joinOfSender = indexSenders(joins);
   DenseSet<Value> receivers;
   for (const Join &join : joins)
@@ -69,9 +59,10 @@ Interval Ranges::of(Value value) { return find(value).value_or(Interval()); }
 double Ranges::finestStepOf(Value value, int depth) {
   constexpr int kMaxDepth = 64;
   Operation *op = value.getDefiningOp();
+  // Where there is no step to follow, the value counts as an int16.
   if (!op || op->getNumRegions() || depth == kMaxDepth ||
-      constants.contains(value))
-    return std::min(of(value).magnitude(), 1e300) * pow2(-15);
+      constants.contains(value) || rules.is(op, Kind::Composite))
+    return std::min(of(value).magnitude(), 1 / kLeastMagnitude) * pow2(-15);
   if (isa<DequantizeOp>(op)) {
     Quantization quantization = *Quantization::of(op->getOperand(0));
     return quantization.scale.range().lo *
@@ -79,13 +70,12 @@ double Ranges::finestStepOf(Value value, int depth) {
   }
   if (auto known = finestSteps.find(value); known != finestSteps.end())
     return known->second;
-  bool isProduct = isa<MulOp, MatMulOp, Conv2DOp, Conv3DOp, DepthwiseConv2DOp,
-                       TransposeConv2DOp>(op);
+  bool isProduct = rules.is(op, Kind::Product);
   double step =
       isProduct || !llvm::any_of(op->getOperands(), isFloat) ? 1 : kInfinity;
   for (Value operand :
        isProduct ? op->getOperands().take_front(2) : op->getOperands()) {
-    if (isProduct)
+    if (isProduct && isFloat(operand))
       step *= constants.contains(operand) ? of(operand).magnitude()
                                           : finestStepOf(operand, depth + 1);
     else if (isFloat(operand) && !constants.contains(operand))
@@ -124,40 +114,8 @@ std::optional<Interval> Ranges::compute(Operation *op) {
       return std::nullopt;
     operands.push_back(*range);
   }
-  Interval x = operands.front(), zero = Interval::point(0);
-
-  if (matchSoftmax(op, constants))
-    return Interval{0, 1};
-  if (auto norm = matchNormalization(op, constants))
-    return Interval::symmetric(norm->gain);
-  if (subtractsOwnMaximum(op))
-    return Interval{-x.width(), 0};
-  if (size_t count = elementwiseOperands(op).size())
-    return boundElementwise(op, ArrayRef(operands).take_front(count));
-  if (picksElements(op) || isa<AvgPool2dOp, ResizeOp>(op)) {
-    for (auto [operand, range] : llvm::zip(op->getOperands(), operands))
-      if (isFloat(operand) && !isa<AvgPool2dOp>(op))
-        x = x.hull(range);
-    return x;
-  }
-  if (!typeOf(op->getResult(0)).hasStaticShape())
-    return Interval();
-  if (auto sum = dyn_cast<ReduceSumOp>(op)) {
-    Interval total = x * double(shapeOf(sum.getInput())[sum.getAxis()]);
-    // The largest element of a row gives exp(0).
-    auto exp = sum.getInput().getDefiningOp<ExpOp>();
-    Operation *shift = exp ? exp.getInput1().getDefiningOp() : nullptr;
-    if (subtractsOwnMaximum(shift) &&
-        countOf(shapeOf(shift->getOperand(1))) == countOf(shapeOf(sum)) &&
-        shapeOf(shift->getOperand(1))[sum.getAxis()] == 1)
-      total.lo = 1;
-    return total;
-  }
-  if (isa<MatMulOp>(op))
-    return x * operands[1] * productsPerResult(op);
-  if (isa<Conv2DOp, Conv3DOp, DepthwiseConv2DOp, TransposeConv2DOp>(op))
-    return (x * operands[1]).hull(zero) * productsPerResult(op) + operands[2];
-  return Interval();
+  Rule *rule = rules.of(op);
+  return rule && hasUsableShapes(op) ? rule->range(operands) : Interval();
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -3,16 +3,18 @@
 #ifndef TOSA_RESCALE_GRAPH_RANGES_H
 #define TOSA_RESCALE_GRAPH_RANGES_H
 
-#include "Graph/Constants.h"
 #include "Graph/Joins.h"
+#include "Graph/Rule.h"
 
 namespace mlir::tosa_rescale::qdq {
 
 class Ranges {
 public:
-  Ranges(Operation *root, ArrayRef<Join> joins, Constants &constants);
+  Ranges(Operation *root, ArrayRef<Join> joins, Constants &constants,
+         Rules &rules);
 
-  /// Unbounded for a value that depends on a float input.
+  /// Unbounded for a value that depends on a float input, or on an op with no
+  /// rule.
   Interval of(Value value);
 
   /// The finest step of the quantized values that `value` is computed from, at
@@ -24,13 +26,11 @@ private:
   std::optional<Interval> compute(Operation *op);
 
   Constants &constants;
+  Rules &rules;
   /// A missing value has not been reached yet: it waits for a back edge.
   DenseMap<Value, Interval> ranges;
   DenseMap<Value, double> finestSteps;
 };
-
-/// How many products a convolution or matmul adds up for one result.
-double productsPerResult(Operation *op);
 
 } // namespace mlir::tosa_rescale::qdq
 

@@ -1,7 +1,7 @@
 // add, sub, negate, mul and abs. The first three, and a product with a
 // constant, only change the scaled sum.
 
-#include "Rules/Lowering.h"
+#include "Lowering/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 namespace {
@@ -20,17 +20,47 @@ ScaledSum operand(Lowering &lowering, Operation *op, int side) {
   return lowering.lookUp(value);
 }
 
-struct Add : Rule<tosa::AddOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::AddOp op) const override {
+/// Each operand of a sum matters only where the other can bring it into the
+/// window. `sign` is the second one's.
+void demandAddends(Operation *op, double sign, const Demand &demand,
+                   Inputs &inputs, Constants &constants) {
+  Value a = op->getOperand(0), b = op->getOperand(1);
+  // The varying operands and the sum itself share the tolerance.
+  double share = demand.tolerance /
+                 (constants.contains(a) || constants.contains(b) ? 2 : 3);
+  inputs.need(a, {demand.window - inputs.ranges.of(b) * sign, share,
+                  demand.compositeFactor});
+  inputs.need(b, {(demand.window - inputs.ranges.of(a)) * sign, share,
+                  demand.compositeFactor});
+}
+
+struct Add : OpRule<tosa::AddOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override {
+    return operands[0] + operands[1];
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    demandAddends(op, 1, demand, inputs, constants);
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ScaledSum a = operand(lowering, op, 0);
     return lowering.bind(op, a + operand(lowering, op, 1));
   }
 };
 
-struct Subtract : Rule<tosa::SubOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::SubOp op) const override {
+struct Subtract : OpRule<tosa::SubOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override {
+    if (matchLessMaximum(op))
+      return {-operands[0].width(), 0};
+    return operands[0] - operands[1];
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    demandAddends(op, -1, demand, inputs, constants);
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ScaledSum a = operand(lowering, op, 0);
     // A variance is taken about the exact mean, which keeps it in integers.
     bool isSquared = llvm::all_of(op->getUsers(), [](Operation *user) {
@@ -42,16 +72,45 @@ struct Subtract : Rule<tosa::SubOp> {
   }
 };
 
-struct Negate : Rule<tosa::NegateOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::NegateOp op) const override {
+struct Negate : OpRule<tosa::NegateOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override { return -operands[0]; }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    inputs.need(op.getInput1(), demand.before(-1));
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     return lowering.bind(op, lowering.lookUp(op.getInput1()) * -1);
   }
 };
 
-struct Multiply : Rule<tosa::MulOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::MulOp op) const override {
+struct Multiply : OpRule<tosa::MulOp, Kind::Product> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override {
+    return op.getInput1() == op.getInput2()
+               ? operands[0].abs() * operands[0].abs()
+               : operands[0] * operands[1];
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    for (int side : {0, 1})
+      if (constants.contains(op->getOperand(side)))
+        return inputs.need(
+            op->getOperand(!side),
+            demand.before(constants.evaluate(op->getOperand(side))));
+    if (op.getInput1() != op.getInput2())
+      return inputs.needFactors(demand, 1);
+    // An error e in x moves its square by 2 x e, which may take a third.
+    Interval window =
+        Interval::symmetric(std::sqrt(std::max(demand.window.hi, 0.0)));
+    double largest =
+        inputs.ranges.of(op.getInput1()).clampedTo(window).magnitude();
+    inputs.need(op.getInput1(),
+                {window,
+                 demand.tolerance / std::max(6 * largest, kLeastMagnitude),
+                 demand.compositeFactor});
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ScaledSum factors[] = {operand(lowering, op, 0), operand(lowering, op, 1)};
     for (int side : {0, 1})
       if (factors[side].terms.empty())
@@ -67,9 +126,17 @@ struct Multiply : Rule<tosa::MulOp> {
   }
 };
 
-struct Abs : Rule<tosa::AbsOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::AbsOp op) const override {
+struct Abs : OpRule<tosa::AbsOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override {
+    return operands[0].abs();
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    inputs.need(op.getInput1(), {Interval::symmetric(demand.window.magnitude()),
+                                 demand.tolerance / 2, demand.compositeFactor});
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ScaledSum x = lowering.simple(op.getInput1());
     Codes centred = builder.centre(x.codes(), x.term().zeroPoint);
     // The least int32 has no opposite.
@@ -82,9 +149,13 @@ struct Abs : Rule<tosa::AbsOp> {
 
 } // namespace
 
-void populateArithmeticRules(RewritePatternSet &patterns, Lowering &lowering) {
-  patterns.add<Add, Subtract, Negate, Multiply, Abs>(patterns.getContext(),
-                                                     lowering);
+void addArithmeticRules(RuleSet &rules) {
+  using namespace tosa;
+  rules.add<Add, AddOp>();
+  rules.add<Subtract, SubOp>();
+  rules.add<Negate, NegateOp>();
+  rules.add<Multiply, MulOp>();
+  rules.add<Abs, AbsOp>();
 }
 
 } // namespace mlir::tosa_rescale::qdq

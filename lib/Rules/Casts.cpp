@@ -1,6 +1,6 @@
-// Where values enter and leave flight.
+// The casts, where a float becomes a scaled sum and a scaled sum becomes codes.
 
-#include "Rules/Lowering.h"
+#include "Lowering/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 
@@ -37,9 +37,14 @@ static Value asQuantized(Builder &builder, Codes codes, Value like) {
 
 namespace {
 
-struct Dequantize : Rule<DequantizeOp> {
-  using Rule::Rule;
-  LogicalResult lower(DequantizeOp op) const override {
+struct Dequantize : OpRule<DequantizeOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override { return operands[0]; }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    // Its operand is no float.
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     Value input = op.getInput();
     Quantization quantization = *Quantization::of(input);
     Codes codes = lowering.has(input) ? lowering.lookUp(input).codes()
@@ -57,9 +62,16 @@ struct Dequantize : Rule<DequantizeOp> {
   }
 };
 
-struct Quantize : Rule<QuantizeOp> {
-  using Rule::Rule;
-  LogicalResult lower(QuantizeOp op) const override {
+struct Quantize : OpRule<QuantizeOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override {
+    return boundFunction(op, operands);
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    inputs.needOperands(demand);
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     Quantization quantization = *Quantization::of(op);
     Value input = op.getInput();
     // Codes that were only moved need no clamp to their own range.
@@ -86,47 +98,64 @@ struct Quantize : Rule<QuantizeOp> {
   }
 };
 
-struct Cast : Rule<tosa::CastOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::CastOp op) const override {
+struct FloatCast : SelectionRule<tosa::CastOp> {
+  using SelectionRule::SelectionRule;
+
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
+    return lowering.bind(op, lowering.lookUp(op.getInput()));
+  }
+};
+
+struct CastFromInteger : OpRule<tosa::CastOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override { return operands[0]; }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    // Its operand is no float.
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     Value input = op.getInput();
-    if (isFloat(input) && isFloat(op))
-      return lowering.bind(op, lowering.lookUp(input));
-    if (!isFloat(input)) {
-      if (bitsOf(input) > 32 || !elementOf(input).isSignlessInteger())
-        return lowering.leaveInFloat(op,
-                                     "takes an integer that is not a signless "
-                                     "one of at most 32 bits");
-      return lowering.bind(op, Term{Codes::unknown(input)});
-    }
+    if (bitsOf(input) > 32 || !elementOf(input).isSignlessInteger())
+      return lowering.leaveInFloat(
+          op, "takes an integer that is not a signless one of at most 32 bits");
+    return lowering.bind(op, Term{Codes::unknown(input)});
+  }
+};
+
+/// A quantize with a scale of 1.
+struct CastToInteger : OpRule<tosa::CastOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Quantization integers() {
+    return Quantization::symmetric(1, std::min(bitsOf(op), 32u));
+  }
+  Interval range(ArrayRef<Interval> operands) override {
+    return boundFunction(op, operands);
+  }
+  void demand(const Demand &, Inputs &inputs) override {
+    inputs.needOperands(Demand::of(integers()));
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     if (!llvm::is_contained({8u, 16u, 32u}, bitsOf(op)))
-      return failure();
-    Quantization integers = Quantization::symmetric(1, bitsOf(op));
-    ScaledSum held = lowering.quantized(input, integers);
-    if (failed(lowering.checkErrorBound(op, held, integers)))
+      return lowering.leaveInFloat(op, "has no integer form");
+    ScaledSum held = lowering.quantized(op.getInput(), integers());
+    if (failed(lowering.checkErrorBound(op, held, integers())))
       return failure();
     return lowering.replace(op, held.codes().value);
   }
 };
 
-/// A boolean or an integer that is computed from float constants alone.
-struct FoldConstant : RewritePattern {
-  FoldConstant(MLIRContext *context, Lowering &lowering)
-      : RewritePattern(MatchAnyOpTypeTag(), Tabulated, context),
-        lowering(lowering) {}
-
-  LogicalResult matchAndRewrite(Operation *op,
-                                PatternRewriter &) const override {
-    Value result = op->getResult(0);
-    if (!lowering.constants.contains(result) || isa<QuantizeOp>(op))
-      return failure();
-    Codes codes = lowering.builder.constant(lowering.constants.evaluate(result),
-                                            shapeOf(result), bitsOf(result));
-    return lowering.replace(result, codes.value);
-  }
-
-  Lowering &lowering;
-};
+/// A cast of a float to a boolean is a comparison.
+std::unique_ptr<Rule> matchCast(Operation *op, Constants &constants) {
+  Value result = op->getResult(0);
+  if (!isFloat(op->getOperand(0)))
+    return std::make_unique<CastFromInteger>(op, constants);
+  if (isFloat(result))
+    return std::make_unique<FloatCast>(op, constants);
+  if (elementOf(result).isInteger(1))
+    return nullptr;
+  return std::make_unique<CastToInteger>(op, constants);
+}
 
 } // namespace
 
@@ -135,9 +164,11 @@ LogicalResult Lowering::finishQuantize(Value quantized, Codes codes) {
   return replace(quantized, asQuantized(builder, codes, quantized));
 }
 
-void populateCastRules(RewritePatternSet &patterns, Lowering &lowering) {
-  patterns.add<Dequantize, Quantize, Cast, FoldConstant>(patterns.getContext(),
-                                                         lowering);
+void addCastsRules(RuleSet &rules) {
+  using namespace tosa;
+  rules.add<Dequantize, DequantizeOp>();
+  rules.add<Quantize, QuantizeOp>();
+  rules.addMatcher<CastOp>(matchCast);
 }
 
 } // namespace mlir::tosa_rescale::qdq

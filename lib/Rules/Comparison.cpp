@@ -1,13 +1,10 @@
 // equal, greater and greater_equal, as the sign of a difference.
 
+#include "Lowering/Lowering.h"
 #include "Numerics/Multiplier.h"
-#include "Rules/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 namespace {
-
-/// Operands that differ by less than this share may compare either way.
-constexpr double kIndifference = 1.0 / (1 << 21);
 
 /// Compares codes with thresholds. A difference within `slack` counts as none.
 template <typename Op>
@@ -63,7 +60,7 @@ std::optional<Ratio> orderPreservingGains(const Term &a, const Term &b) {
                 below.denominator + above.denominator};
   if (distance(nearest) > pow2(-40) && fits(between))
     return between;
-  if (distance(nearest) < kIndifference / 2 && fits(nearest))
+  if (distance(nearest) < promise::kComparisonShare / 2 && fits(nearest))
     return nearest;
   return std::nullopt;
 }
@@ -103,7 +100,7 @@ Value compareWithZero(Builder &builder, ScaledSum difference, double slack) {
     for (double scale : term.scale.values())
       if (scale != 0)
         finest = std::min(finest, std::abs(scale));
-  double tolerance = std::max(finest * kIndifference / 4, slack);
+  double tolerance = std::max(finest * promise::kComparisonShare / 4, slack);
   difference.error = 0;
   ScaledSum sign = collapse(builder, difference,
                             {Interval::symmetric(4 * tolerance), tolerance});
@@ -125,22 +122,36 @@ FailureOr<Value> compare(Lowering &lowering, Operation *op, const ScaledSum &a,
 }
 
 template <typename Op>
-struct Compare : Rule<Op> {
-  using Rule<Op>::Rule;
-  LogicalResult lower(Op op) const override {
-    Lowering &lowering = this->lowering;
+struct Compare : OpRule<Operation *, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval>) override { return {0, 1}; }
+  void demand(const Demand &, Inputs &inputs) override {
+    // Each side matters only as far as the other reaches.
+    for (int side : {0, 1}) {
+      Interval other = inputs.ranges.of(op->getOperand(!side));
+      double margin = std::max(
+          other.magnitude(), inputs.ranges.finestStepOf(op->getOperand(side)));
+      inputs.need(op->getOperand(side), {other + Interval::symmetric(margin)});
+    }
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     FailureOr<Value> result =
-        compare<Op>(lowering, op, lowering.lookUp(op.getInput1()),
-                    lowering.lookUp(op.getInput2()));
-    return failed(result) ? failure() : lowering.replace(op, *result);
+        compare<Op>(lowering, op, lowering.lookUp(op->getOperand(0)),
+                    lowering.lookUp(op->getOperand(1)));
+    return failed(result) ? failure()
+                          : lowering.replace(op->getResult(0), *result);
   }
 };
 
-struct CastToBoolean : Rule<tosa::CastOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::CastOp op) const override {
-    if (!elementOf(op).isInteger(1))
-      return failure();
+struct CastToBoolean : OpRule<tosa::CastOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override { return {0, 1}; }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    inputs.needOperands(demand);
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     FailureOr<Value> isZero = compare<tosa::EqualOp>(
         lowering, op, lowering.lookUp(op.getInput()), {});
     if (failed(isZero))
@@ -152,10 +163,12 @@ struct CastToBoolean : Rule<tosa::CastOp> {
 
 } // namespace
 
-void populateComparisonRules(RewritePatternSet &patterns, Lowering &lowering) {
-  patterns.add<Compare<tosa::EqualOp>, Compare<tosa::GreaterOp>,
-               Compare<tosa::GreaterEqualOp>, CastToBoolean>(
-      patterns.getContext(), lowering);
+void addComparisonRules(RuleSet &rules) {
+  using namespace tosa;
+  rules.add<Compare<EqualOp>, EqualOp>();
+  rules.add<Compare<GreaterOp>, GreaterOp>();
+  rules.add<Compare<GreaterEqualOp>, GreaterEqualOp>();
+  rules.add<CastToBoolean, CastOp>();
 }
 
 } // namespace mlir::tosa_rescale::qdq

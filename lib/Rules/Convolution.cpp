@@ -1,8 +1,7 @@
 // Convolutions and matmuls. The result has the scale s_in * s_w, by channel.
 
 #include "Emit/Contraction.h"
-#include "Graph/Composites.h"
-#include "Rules/Lowering.h"
+#include "Lowering/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 namespace {
@@ -41,17 +40,32 @@ void setConstantWeights(Builder &builder, Contraction &contraction,
 }
 
 template <typename Op>
-struct Convolve : Rule<Op> {
-  using Rule<Op>::Rule;
-  LogicalResult lower(Op op) const override {
-    Lowering &lowering = this->lowering;
-    Builder &builder = this->builder;
+struct Convolve : OpRule<Op, Kind::Product> {
+  using Base = OpRule<Op, Kind::Product>;
+  using Base::Base, Base::op, Base::constants;
+
+  double productsPerResult() {
+    ArrayRef<int64_t> weights = shapeOf(op.getWeight());
+    return countOf(isa<tosa::DepthwiseConv2DOp>(*op) ? weights.take_front(2)
+                                                     : weights.drop_front());
+  }
+  Interval range(ArrayRef<Interval> operands) override {
+    // Padding adds products of zero.
+    return (operands[0] * operands[1]).hull(Interval::point(0)) *
+               productsPerResult() +
+           operands[2];
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    inputs.needFactors(demand, productsPerResult());
+    inputs.need(op.getBias(), demand.within(demand.tolerance / 3));
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     Contraction contraction{
         .resultShape = Shape(shapeOf(op)),
         .weightBits = 8,
         .bytesOnly = std::is_same_v<Op, tosa::TransposeConv2DOp> &&
                      !builder.target.hasInt16TransposeConv,
-        .count = productsPerResult(op),
+        .count = productsPerResult(),
         .create = [&](const Term &input, const Term &weights, Value bias,
                       RankedTensorType result) {
           Value sum = builder.recreate(
@@ -60,13 +74,13 @@ struct Convolve : Rule<Op> {
                builder.scalar(input.zeroPoint, input.codes.bits()),
                builder.scalar(weights.zeroPoint, 8)},
               result);
-          sum.getDefiningOp<Op>().setAccType(result.getElementType());
+          sum.template getDefiningOp<Op>().setAccType(result.getElementType());
           return sum;
         }};
-    if (auto weights = this->constants.quantized(op.getWeight()))
+    if (auto weights = constants.quantized(op.getWeight()))
       setConstantWeights(builder, contraction, *weights,
                          !std::is_same_v<Op, tosa::DepthwiseConv2DOp>);
-    else if (this->constants.contains(op.getWeight()))
+    else if (constants.contains(op.getWeight()))
       return lowering.leaveInFloat(op, kFloatWeights, Fault::Unquantized);
     else
       setVaryingWeights(builder, contraction, lowering.simple(op.getWeight()));
@@ -75,7 +89,7 @@ struct Convolve : Rule<Op> {
     to.back() = from[0];
     ScaledSum input = narrowed(lowering, op.getInput());
     Demand demand = lowering.demand(op);
-    if (this->constants.contains(op.getBias())) {
+    if (constants.contains(op.getBias())) {
       BroadcastConstant bias =
           lowering.lookUp(op.getBias()).offset.reshaped(from, to);
       return lowering.bind(op,
@@ -122,24 +136,79 @@ std::pair<Codes, QuantizedConstant> asImage(Builder &builder, Codes rows,
           weights.reshaped({channels, 1, 1, depth})};
 }
 
-/// A matmul by constant weights is a 1x1 convolution, which takes a bias and
-/// per-channel scales, and which an NPU runs from compressed weights.
-template <typename Op>
-struct FullyConnected : Rule<Op> {
-  using Rule<Op>::Rule;
-  LogicalResult lower(Op op) const override {
-    Lowering &lowering = this->lowering;
-    Builder &builder = this->builder;
-    std::optional<Linear> linear = matchLinear(op, this->constants);
-    if (!linear)
-      return failure();
-    auto weights = this->constants.quantized(linear->weights);
+/// A matmul by constant weights, with the reshapes and the bias that follow it.
+struct Linear {
+  tosa::MatMulOp matmul;
+  Value weights;
+  Value bias;
+};
+
+std::optional<Linear> matchLinear(Operation *op, Constants &constants) {
+  Linear linear;
+  Value product = op->getResult(0);
+  if (isa<tosa::AddOp>(op)) {
+    int side = constants.contains(op->getOperand(0));
+    linear.bias = op->getOperand(!side);
+    product = op->getOperand(side);
+    if (!constants.contains(linear.bias) ||
+        product.getType() != op->getResult(0).getType())
+      return std::nullopt;
+    while (product.hasOneUse() && product.getDefiningOp<tosa::ReshapeOp>())
+      product = product.getDefiningOp()->getOperand(0);
+    if (!product.hasOneUse())
+      return std::nullopt;
+  }
+  linear.matmul = product.getDefiningOp<tosa::MatMulOp>();
+  if (!linear.matmul || !typeOf(product).hasStaticShape())
+    return std::nullopt;
+  // Weights may be repeated over the batch.
+  linear.weights = linear.matmul.getB();
+  if (auto tile = linear.weights.getDefiningOp<tosa::TileOp>())
+    if (shapeOf(tile.getInput1()).drop_front() == shapeOf(tile).drop_front())
+      linear.weights = tile.getInput1();
+  if (!constants.contains(linear.weights) || shapeOf(linear.weights)[0] != 1)
+    return std::nullopt;
+  if (linear.bias && !constants.evaluate(linear.bias)
+                          .reshaped(shapeOf(op->getResult(0)), shapeOf(product))
+                          .variesOnlyAlong(2))
+    return std::nullopt;
+  return linear;
+}
+
+/// It is a 1x1 convolution, which takes a bias and per-channel scales, and
+/// which an NPU runs from compressed weights.
+struct FullyConnected : OpRule<Operation *, Kind::Product> {
+  FullyConnected(Operation *op, Constants &constants, Linear linear)
+      : OpRule(op, constants), linear(linear) {}
+
+  static std::unique_ptr<Rule> match(Operation *op, Constants &constants) {
+    std::optional<Linear> linear = matchLinear(op, constants);
+    return linear ? std::make_unique<FullyConnected>(op, constants, *linear)
+                  : nullptr;
+  }
+
+  Linear linear;
+
+  Kind kind() const override { return linear.bias ? Kind::Sum : Kind::Product; }
+  Interval range(ArrayRef<Interval> operands) override {
+    return linear.bias ? operands[0] + operands[1]
+                       : operands[0] * operands[1] * shapeOf(linear.weights)[1];
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    double gain = inputs.ranges.of(linear.weights).magnitude() *
+                  shapeOf(linear.weights)[1];
+    inputs.need(linear.matmul.getA(),
+                demand.within(demand.tolerance / gain / 2));
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
+    Value value = op->getResult(0);
+    auto weights = constants.quantized(linear.weights);
     if (!weights)
       return lowering.leaveInFloat(op, kFloatWeights, Fault::Unquantized);
 
-    int64_t depth = shapeOf(linear->weights)[1],
-            channels = shapeOf(linear->weights)[2];
-    ScaledSum input = narrowed(lowering, linear->matmul.getA());
+    int64_t depth = shapeOf(linear.weights)[1],
+            channels = shapeOf(linear.weights)[2];
+    ScaledSum input = narrowed(lowering, linear.matmul.getA());
     auto [image, kernels] =
         asImage(builder, input.codes(),
                 weights->transposed({0, 2, 1}).reshaped({channels, depth}));
@@ -160,29 +229,36 @@ struct FullyConnected : Rule<Op> {
     setConstantWeights(builder, contraction, kernels, true);
 
     BroadcastConstant bias;
-    if (linear->bias)
-      bias = lowering.lookUp(linear->bias)
-                 .offset.reshaped(shapeOf(op), contraction.resultShape);
-    Demand demand = lowering.demand(op);
+    if (linear.bias)
+      bias = lowering.lookUp(linear.bias)
+                 .offset.reshaped(shapeOf(value), contraction.resultShape);
+    Demand demand = lowering.demand(value);
     ScaledSum result =
         contract(builder, contraction, input.with(image), bias, demand);
     // The rescale goes directly after the convolution.
     result = demand.target ? requantize(builder, result, *demand.target)
                            : collapse(builder, result, demand);
     return lowering.bind(
-        op, result.with(builder.reshape(result.codes(), shapeOf(op))));
+        value, result.with(builder.reshape(result.codes(), shapeOf(value))));
   }
 };
 
-struct MatMul : Rule<tosa::MatMulOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::MatMulOp op) const override {
+struct MatMul : OpRule<tosa::MatMulOp, Kind::Product> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override {
+    return operands[0] * operands[1] * shapeOf(op.getB())[1];
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    inputs.needFactors(demand, shapeOf(op.getB())[1]);
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ScaledSum a = narrowed(lowering, op.getA());
     ScaledSum b = narrowed(lowering, op.getB());
     Demand demand = lowering.demand(op);
-    int64_t depth = productsPerResult(op);
+    int64_t depth = shapeOf(op.getB())[1];
     if (depth <= kMaxProducts)
-      return lowering.bind(op, product(op, a, b, demand));
+      return lowering.bind(op, product(builder, a, b, demand));
 
     Demand each = demand.within(demand.tolerance * kMaxProducts / depth / 4);
     ScaledSum sum;
@@ -193,7 +269,7 @@ struct MatMul : Rule<tosa::MatMulOp> {
         size[axis] = std::min(kMaxProducts, depth - first);
         return x.with(builder.slice(x.codes(), start, size));
       };
-      sum = sum + product(op, part(a, 2), part(b, 1), each);
+      sum = sum + product(builder, part(a, 2), part(b, 1), each);
     }
     return lowering.bind(op, sum);
   }
@@ -201,8 +277,8 @@ struct MatMul : Rule<tosa::MatMulOp> {
   /// So many products of bytes fit int32.
   static constexpr int64_t kMaxProducts = 1 << 15;
 
-  ScaledSum product(tosa::MatMulOp op, const ScaledSum &a, const ScaledSum &b,
-                    const Demand &demand) const {
+  ScaledSum product(Builder &builder, const ScaledSum &a, const ScaledSum &b,
+                    const Demand &demand) {
     Contraction contraction{.resultShape = Shape(shapeOf(op)),
                             .weightBits = 0,
                             .bytesOnly = !builder.target.hasInt16Matmul,
@@ -223,14 +299,14 @@ struct MatMul : Rule<tosa::MatMulOp> {
 
 } // namespace
 
-void populateConvolutionRules(RewritePatternSet &patterns, Lowering &lowering) {
+void addConvolutionRules(RuleSet &rules) {
   using namespace tosa;
-  MLIRContext *context = patterns.getContext();
-  patterns
-      .add<Convolve<Conv2DOp>, Convolve<Conv3DOp>, Convolve<DepthwiseConv2DOp>,
-           Convolve<TransposeConv2DOp>, MatMul>(context, lowering);
-  patterns.add<FullyConnected<MatMulOp>, FullyConnected<AddOp>>(
-      context, lowering, Linearity);
+  rules.add<Convolve<Conv2DOp>, Conv2DOp>();
+  rules.add<Convolve<Conv3DOp>, Conv3DOp>();
+  rules.add<Convolve<DepthwiseConv2DOp>, DepthwiseConv2DOp>();
+  rules.add<Convolve<TransposeConv2DOp>, TransposeConv2DOp>();
+  rules.add<MatMul, MatMulOp>();
+  rules.addMatcher<MatMulOp, AddOp>(FullyConnected::match);
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -2,8 +2,7 @@
 // are shifted up to 31 bits, their mantissas multiplied, and the product
 // shifted down by what their exponents say. sqrt(y) is y / sqrt(y).
 
-#include "Graph/Composites.h"
-#include "Rules/Lowering.h"
+#include "Lowering/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 namespace {
@@ -33,7 +32,7 @@ ScaledSum divide(Builder &builder, Codes x, Codes y, double power, double gain,
 
   // The product is at least 2^27, so with no shift it is past the reach.
   double base = gain * std::exp2(31 - Inverse::kMantissaBits - 31 * power);
-  int headroom = ceilLog2(std::max(reach, 1e-290) / base) - 26;
+  int headroom = ceilLog2(std::max(reach, kLeastMagnitude) / base) - 26;
   Codes down = builder.clamp(
       builder.add(up, builder.subtractFrom(headroom, exponent)), {0, 31});
   double unit = base * pow2(headroom);
@@ -76,25 +75,74 @@ ScaledSum squareRoot(Builder &builder, const ScaledSum &y,
   return low + high - ScaledSum::constant(edge);
 }
 
-template <typename Op>
-struct Divide : Rule<Op> {
-  using Rule<Op>::Rule;
-  LogicalResult lower(Op op) const override {
-    Lowering &lowering = this->lowering;
-    Builder &builder = this->builder;
-    std::optional<Quotient> quotient = matchQuotient(op, this->constants);
-    if (!quotient)
-      return failure();
-    auto [numerator, denominator, power, guard] = *quotient;
-    Demand demand = lowering.demand(op);
-    if (quotient->isSquareRoot())
+std::optional<Quotient> matchQuotient(Operation *op, Constants &constants) {
+  if (isa<tosa::PowOp>(op) && constants.scalar(op->getOperand(1)) == 0.5)
+    return Quotient{op->getOperand(0), op->getOperand(0), 0.5};
+  if (!isa<tosa::MulOp>(op))
+    return matchInverse(op->getResult(0), constants);
+  for (int side : {1, 0})
+    if (auto quotient = matchInverse(op->getOperand(side), constants)) {
+      quotient->numerator = op->getOperand(!side);
+      Operation *last = quotient->denominator.getDefiningOp();
+      auto clamp = last && quotient->power == 1 ? matchClamp(last, constants)
+                                                : std::nullopt;
+      if (clamp && clamp->second.lo > 0 &&
+          clamp->second.lo <= kMaxGuard / 100 &&
+          clamp->second.hi >= std::numeric_limits<float>::max() &&
+          shapeOf(clamp->first) == shapeOf(quotient->denominator)) {
+        quotient->denominator = clamp->first;
+        quotient->guard = clamp->second.lo;
+      }
+      return quotient;
+    }
+  return std::nullopt;
+}
+
+struct Divide : OpRule<Operation *, Kind::Function> {
+  Divide(Operation *op, Constants &constants, Quotient quotient)
+      : OpRule(op, constants), quotient(quotient) {}
+
+  static std::unique_ptr<Rule> match(Operation *op, Constants &constants) {
+    std::optional<Quotient> quotient = matchQuotient(op, constants);
+    return quotient ? std::make_unique<Divide>(op, constants, *quotient)
+                    : nullptr;
+  }
+
+  Quotient quotient;
+
+  Kind kind() const override {
+    return isa<tosa::MulOp>(op) ? Kind::Product : Kind::Function;
+  }
+  bool hasPole() const override { return true; }
+  Interval range(ArrayRef<Interval> operands) override {
+    return isa<tosa::MulOp>(op) ? operands[0] * operands[1]
+                                : boundFunction(op, operands);
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    if (quotient.isSquareRoot()) {
+      double largest = inputs.largestResult(demand);
+      return inputs.need(
+          quotient.denominator,
+          {{0, largest * largest}, demand.tolerance * demand.tolerance});
+    }
+    // A small divisor magnifies any error.
+    if (quotient.numerator)
+      inputs.need(quotient.numerator, Demand());
+    inputs.need(quotient.denominator, Demand());
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
+    Value value = op->getResult(0);
+    auto [numerator, denominator, power, guard] = quotient;
+    Demand demand = lowering.demand(value);
+    if (quotient.isSquareRoot())
       return lowering.bind(
-          op, squareRoot(builder, lowering.lookUp(denominator), demand));
+          value, squareRoot(builder, lowering.lookUp(denominator), demand));
 
     ScaledSum y = lowering.simple(denominator);
     ScaledSum x =
-        numerator ? lowering.simple(numerator)
-                  : Term{builder.constant(1, Shape(shapeOf(op).size(), 1), 32)};
+        numerator
+            ? lowering.simple(numerator)
+            : Term{builder.constant(1, Shape(shapeOf(value).size(), 1), 32)};
     double clearance = lowering.analyses.ranges.of(denominator).clearance();
     double least = std::max(clearance, y.error ? 0 : y.scale());
     double reach = demand.window.magnitude();
@@ -119,18 +167,18 @@ struct Divide : Rule<Op> {
     result.approximate = x.approximate | y.approximate;
     if (power != 1 || !numerator)
       result.approximate |=
-          x.error == 0 && y.error <= least / 200 ? kRelative : kFunction;
-    return lowering.bind(op, result);
+          x.error == 0 && y.error <= least * promise::kShareOfInt16 / 2
+              ? kRelative
+              : kFunction;
+    return lowering.bind(value, result);
   }
 };
 
 } // namespace
 
-void populateDivisionRules(RewritePatternSet &patterns, Lowering &lowering) {
+void addDivisionRules(RuleSet &rules) {
   using namespace tosa;
-  patterns
-      .add<Divide<MulOp>, Divide<ReciprocalOp>, Divide<RsqrtOp>, Divide<PowOp>>(
-          patterns.getContext(), lowering, Division);
+  rules.addMatcher<MulOp, ReciprocalOp, RsqrtOp, PowOp>(Divide::match);
 }
 
 } // namespace mlir::tosa_rescale::qdq

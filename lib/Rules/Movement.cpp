@@ -1,6 +1,6 @@
 // Ops that move elements, which work on codes just as on reals.
 
-#include "Rules/Lowering.h"
+#include "Lowering/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 namespace {
@@ -13,18 +13,19 @@ ScaledSum onCodes(Builder &builder, Operation *op, const ScaledSum &x) {
   return x.with({builder.recreate(op, operands, type), x.codes().range});
 }
 
-template <typename Op>
-struct Move : Rule<Op> {
-  using Rule<Op>::Rule;
-  LogicalResult lower(Op op) const override {
-    ScaledSum x = this->lowering.simple(op->getOperand(0));
-    return this->lowering.bind(op, onCodes(this->builder, op, x));
+struct Move : SelectionRule<Operation *> {
+  using SelectionRule::SelectionRule;
+
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
+    ScaledSum x = lowering.simple(op->getOperand(0));
+    return lowering.bind(op->getResult(0), onCodes(builder, op, x));
   }
 };
 
-struct Slice : Rule<tosa::SliceOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::SliceOp op) const override {
+struct Slice : SelectionRule<tosa::SliceOp> {
+  using SelectionRule::SelectionRule;
+
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     std::optional<Shape> start = constantShape(op.getStart());
     if (!start)
       return lowering.leaveInFloat(op, "has a start that is not a constant");
@@ -34,16 +35,18 @@ struct Slice : Rule<tosa::SliceOp> {
   }
 };
 
-struct Identity : Rule<tosa::IdentityOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::IdentityOp op) const override {
+struct Identity : SelectionRule<tosa::IdentityOp> {
+  using SelectionRule::SelectionRule;
+
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     return lowering.bind(op, lowering.lookUp(op.getInput1()));
   }
 };
 
-struct Reshape : Rule<tosa::ReshapeOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::ReshapeOp op) const override {
+struct Reshape : SelectionRule<tosa::ReshapeOp> {
+  using SelectionRule::SelectionRule;
+
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ArrayRef<int64_t> from = shapeOf(op.getInput1()), to = shapeOf(op);
     ScaledSum x = lowering.lookUp(op.getInput1());
     // A sum stays in flight as long as none of its terms has to be repeated.
@@ -65,9 +68,10 @@ struct Reshape : Rule<tosa::ReshapeOp> {
   }
 };
 
-struct Gather : Rule<tosa::GatherOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::GatherOp op) const override {
+struct Gather : SelectionRule<tosa::GatherOp> {
+  using SelectionRule::SelectionRule;
+
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ScaledSum x = lowering.simple(op.getValues());
     // An index outside the table would be unpredictable: take the nearest row.
     Codes indices = Codes::unknown(op.getIndices());
@@ -77,8 +81,8 @@ struct Gather : Rule<tosa::GatherOp> {
           constants.evaluate(indices.value).clampedTo(valid);
       if (!builder.target.hasGather && known.variesOnlyAlong(1))
         return lowering.bind(
-            op,
-            x.with(bySlices(x.codes(), known.expanded({1, shapeOf(op)[1]}))));
+            op, x.with(bySlices(builder, x.codes(),
+                                known.expanded({1, shapeOf(op)[1]}))));
       indices = builder.constant(known, indices.shape(), 32);
     }
     indices = builder.clamp(indices, valid);
@@ -89,7 +93,7 @@ struct Gather : Rule<tosa::GatherOp> {
   }
 
   /// One slice for each run of consecutive rows.
-  Codes bySlices(Codes table, ArrayRef<double> rows) const {
+  static Codes bySlices(Builder &builder, Codes table, ArrayRef<double> rows) {
     SmallVector<Codes> runs;
     for (size_t begin = 0, end; begin < rows.size(); begin = end) {
       for (end = begin + 1;
@@ -103,9 +107,10 @@ struct Gather : Rule<tosa::GatherOp> {
   }
 };
 
-struct MaxPool : Rule<tosa::MaxPool2dOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::MaxPool2dOp op) const override {
+struct MaxPool : SelectionRule<tosa::MaxPool2dOp> {
+  using SelectionRule::SelectionRule;
+
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ScaledSum x = toInt16(builder, lowering.simple(op.getInput()),
                           lowering.demand(op.getInput()).window);
     return lowering.bind(op, onCodes(builder, op, x));
@@ -114,11 +119,14 @@ struct MaxPool : Rule<tosa::MaxPool2dOp> {
 
 } // namespace
 
-void populateMovementRules(RewritePatternSet &patterns, Lowering &lowering) {
+void addMovementRules(RuleSet &rules) {
   using namespace tosa;
-  patterns.add<Move<TransposeOp>, Slice, Move<TileOp>, Move<ReverseOp>,
-               Identity, Reshape, Gather, MaxPool>(patterns.getContext(),
-                                                   lowering);
+  rules.add<Move, TransposeOp, TileOp, ReverseOp>();
+  rules.add<Slice, SliceOp>();
+  rules.add<Identity, IdentityOp>();
+  rules.add<Reshape, ReshapeOp>();
+  rules.add<Gather, GatherOp>();
+  rules.add<MaxPool, MaxPool2dOp>();
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -7,11 +7,23 @@
 // d, r and sum(d^2) are exact integers, so a row that is almost constant is as
 // precise as any other.
 
-#include "Graph/Composites.h"
-#include "Rules/Lowering.h"
+#include "Composites/Composites.h"
+#include "Lowering/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 namespace {
+
+struct Normalization {
+  explicit Normalization(NormalizeOp op)
+      : over{op.getInput(), Shape(op.getAxes())}, centred(op.getCentred()),
+        gain(op.getGain().convertToDouble()),
+        epsilon(op.getEpsilon().convertToDouble()),
+        guard(op.getGuard().convertToDouble()) {}
+
+  Reduction over;
+  bool centred;
+  double gain, epsilon, guard;
+};
 
 class Normalizer {
 public:
@@ -197,20 +209,27 @@ private:
   int varianceExponent = 0;
 };
 
-struct Normalize : Rule<tosa::MulOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::MulOp op) const override {
-    std::optional<Normalization> norm = matchNormalization(op, constants);
-    if (!norm)
-      return failure();
-    if (norm->over.count() > 1 << 20)
+struct Normalize : OpRule<NormalizeOp, Kind::Composite> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override {
+    // No element is larger than the root of the sum of all their squares.
+    return Interval::symmetric(Normalization(op).gain);
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    // A row that is almost constant magnifies any error.
+    inputs.need(op.getInput(), Demand());
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
+    Normalization norm(op);
+    if (norm.over.count() > 1 << 20)
       return lowering.refuse(op, "normalizes over more than 2^20 elements");
     Demand demand = lowering.demand(op);
-    double largest = std::min(1.0, demand.window.magnitude() / norm->gain);
+    double largest = std::min(1.0, demand.window.magnitude() / norm.gain);
     Normalizer normalizer(
-        builder, *norm, demand.tolerance * demand.compositeFactor / norm->gain);
+        builder, norm, demand.tolerance * demand.compositeFactor / norm.gain);
     ScaledSum y =
-        normalizer.run(lowering.simple(norm->over.input), largest) * norm->gain;
+        normalizer.run(lowering.simple(norm.over.input), largest) * norm.gain;
     y.approximate = kRelative;
     // A gain by channel comes next, and should meet one tensor.
     if (!demand.target)
@@ -221,9 +240,8 @@ struct Normalize : Rule<tosa::MulOp> {
 
 } // namespace
 
-void populateNormalizationRules(RewritePatternSet &patterns,
-                                Lowering &lowering) {
-  patterns.add<Normalize>(patterns.getContext(), lowering, Whole);
+void addNormalizationRules(RuleSet &rules) {
+  rules.add<Normalize, NormalizeOp>();
 }
 
 } // namespace mlir::tosa_rescale::qdq

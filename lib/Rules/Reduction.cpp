@@ -1,15 +1,33 @@
 // Sums, extrema and averages over axes or windows.
 
 #include "Emit/Pool.h"
-#include "Graph/Composites.h"
-#include "Rules/Lowering.h"
+#include "Lowering/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 namespace {
 
-struct Sum : Rule<tosa::ReduceSumOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::ReduceSumOp op) const override {
+struct Sum : OpRule<tosa::ReduceSumOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override {
+    Interval total = operands[0] * double(shapeOf(op.getInput())[op.getAxis()]);
+    // The largest element of a row gives exp(0).
+    auto exp = op.getInput().getDefiningOp<tosa::ExpOp>();
+    auto shifted =
+        exp ? matchLessMaximum(exp.getInput1().getDefiningOp()) : std::nullopt;
+    if (shifted && shifted->axes == Shape{axisOf(op)})
+      total.lo = 1;
+    return total;
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    Reduction sum = Reduction::endingAt(op);
+    Demand each = demand.within(demand.tolerance / sum.count() / 2);
+    // Nothing can cancel one large term of a sum of squares.
+    if (inputs.ranges.of(sum.input).lo >= 0)
+      each.window = {0, std::max(demand.window.hi, 0.0)};
+    inputs.need(sum.input, each);
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     Reduction sum = Reduction::endingAt(op);
     Demand demand = lowering.demand(op);
     ScaledSum x = lowering.lookUp(sum.input);
@@ -34,27 +52,36 @@ struct Sum : Rule<tosa::ReduceSumOp> {
   }
 };
 
-struct Maximum : Rule<tosa::ReduceMaxOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::ReduceMaxOp op) const override {
+struct Maximum : SelectionRule<tosa::ReduceMaxOp> {
+  using SelectionRule::SelectionRule;
+
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ScaledSum x = lowering.simple(op.getInput());
     return lowering.bind(op,
                          x.with(maximumOver(builder, x.codes(), axisOf(op))));
   }
 };
 
-struct Minimum : Rule<tosa::ReduceMinOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::ReduceMinOp op) const override {
+struct Minimum : SelectionRule<tosa::ReduceMinOp> {
+  using SelectionRule::SelectionRule;
+
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ScaledSum x = lowering.simple(op.getInput());
     return lowering.bind(op,
                          x.with(minimumAlong(builder, x.codes(), axisOf(op))));
   }
 };
 
-struct ArgMax : Rule<tosa::ArgMaxOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::ArgMaxOp op) const override {
+struct ArgMax : OpRule<tosa::ArgMaxOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override {
+    return {0, shapeOf(op.getInput())[axisOf(op)] - 1.0};
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    inputs.needOperands(Demand());
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ScaledSum x = lowering.simple(op.getInput());
     if (failed(lowering.requireOrder(op, x.error)))
       return failure();
@@ -85,8 +112,13 @@ struct ArgMax : Rule<tosa::ArgMaxOp> {
   }
 };
 
-struct AveragePool : Rule<tosa::AvgPool2dOp> {
-  using Rule::Rule;
+struct AveragePool : OpRule<tosa::AvgPool2dOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override { return operands[0]; }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    inputs.need(op.getInput(), demand.within(demand.tolerance / 2));
+  }
 
   /// How many elements of each window are not padding.
   static BroadcastConstant counts(tosa::AvgPool2dOp op) {
@@ -104,7 +136,7 @@ struct AveragePool : Rule<tosa::AvgPool2dOp> {
     return result;
   }
 
-  LogicalResult lower(tosa::AvgPool2dOp op) const override {
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ScaledSum x = lowering.simple(op.getInput());
     Demand demand = lowering.demand(op);
     Window window{Shape(op.getKernel()), Shape(op.getStride()),
@@ -120,9 +152,13 @@ struct AveragePool : Rule<tosa::AvgPool2dOp> {
 
 } // namespace
 
-void populateReductionRules(RewritePatternSet &patterns, Lowering &lowering) {
-  patterns.add<Sum, Maximum, Minimum, ArgMax, AveragePool>(
-      patterns.getContext(), lowering);
+void addReductionRules(RuleSet &rules) {
+  using namespace tosa;
+  rules.add<Sum, ReduceSumOp>();
+  rules.add<Maximum, ReduceMaxOp>();
+  rules.add<Minimum, ReduceMinOp>();
+  rules.add<ArgMax, ArgMaxOp>();
+  rules.add<AveragePool, AvgPool2dOp>();
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -2,14 +2,23 @@
 
 #include "Emit/Contraction.h"
 #include "Emit/Pool.h"
-#include "Rules/Lowering.h"
+#include "Lowering/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 namespace {
 
-struct Resize : Rule<tosa::ResizeOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::ResizeOp op) const override {
+struct Resize : OpRule<tosa::ResizeOp, Kind::Sum> {
+  using OpRule::OpRule;
+
+  Kind kind() const override {
+    return movesData(op) ? Kind::Selection : Kind::Sum;
+  }
+  Interval range(ArrayRef<Interval> operands) override { return operands[0]; }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    inputs.need(op.getInput(),
+                movesData(op) ? demand : demand.within(demand.tolerance / 2));
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     std::optional<Shape> scale = constantShape(op.getScale());
     std::optional<Shape> offset = constantShape(op.getOffset());
     if (!scale || !offset)
@@ -19,17 +28,19 @@ struct Resize : Rule<tosa::ResizeOp> {
     int64_t factor = shapeOf(op)[1] / shapeOf(op.getInput())[1];
     if (!movesData(op) && !builder.target.hasGeneralResize &&
         isHalfPixel(op, *scale, *offset, factor))
-      return lowering.bind(op, smoothed(op, x, factor));
+      return lowering.bind(op, smoothed(lowering, x, factor));
     if (!movesData(op))
-      return lowering.bind(op, bilinear(op, x, (*scale)[0] * (*scale)[2]));
+      return lowering.bind(op,
+                           bilinear(lowering, x, (*scale)[0] * (*scale)[2]));
     if (!builder.target.hasGeneralResize && repeats(op, *scale, *offset))
-      return lowering.bind(op, x.with(repeated(op, x.codes())));
+      return lowering.bind(op, x.with(repeated(builder, x.codes())));
     x = toInt16(builder, x, lowering.demand(op.getInput()).window);
-    return lowering.bind(op, x.with({resized(op, x.codes(), x.codes().bits()),
-                                     x.codes().range}));
+    return lowering.bind(op,
+                         x.with({resized(builder, x.codes(), x.codes().bits()),
+                                 x.codes().range}));
   }
 
-  Value resized(tosa::ResizeOp op, Codes input, unsigned bits) const {
+  Value resized(Builder &builder, Codes input, unsigned bits) {
     return builder.recreate(
         op, {input.value, op.getScale(), op.getOffset(), op.getBorder()},
         builder.type(shapeOf(op), bits));
@@ -51,7 +62,7 @@ struct Resize : Rule<tosa::ResizeOp> {
     return true;
   }
 
-  Codes repeated(tosa::ResizeOp op, Codes x) const {
+  Codes repeated(Builder &builder, Codes x) {
     ArrayRef<int64_t> from = shapeOf(op.getInput()), to = shapeOf(op);
     int64_t down = to[1] / from[1], across = to[2] / from[2];
     // The one spelling that Ethos-U55 runs as a resize.
@@ -83,9 +94,9 @@ struct Resize : Rule<tosa::ResizeOp> {
   }
 
   /// That is each pixel repeated, and then a box filter as wide as a pixel.
-  ScaledSum smoothed(tosa::ResizeOp op, const ScaledSum &x,
-                     int64_t factor) const {
-    Codes image = repeated(op, x.codes());
+  ScaledSum smoothed(Lowering &lowering, const ScaledSum &x, int64_t factor) {
+    Builder &builder = lowering.builder;
+    Codes image = repeated(builder, x.codes());
     BroadcastConstant taps = 1;
     for (int64_t axis : {1, 2}) {
       // Past the edge, the nearest pixels go on.
@@ -106,13 +117,13 @@ struct Resize : Rule<tosa::ResizeOp> {
   }
 
   /// The weights are integers that add up to `total`.
-  ScaledSum bilinear(tosa::ResizeOp op, const ScaledSum &x,
-                     double total) const {
+  ScaledSum bilinear(Lowering &lowering, const ScaledSum &x, double total) {
+    Builder &builder = lowering.builder;
     Demand demand = lowering.demand(op);
     // A mean of codes is a code: then the zero point needs no op of its own.
     if (demand.target && hasQuantization(x, *demand.target) &&
         (x.codes().bits() == 8 || total == pow2(ceilLog2(total)))) {
-      Codes sum{resized(op, x.codes(), x.codes().bits() == 8 ? 32 : 48),
+      Codes sum{resized(builder, x.codes(), x.codes().bits() == 8 ? 32 : 48),
                 x.codes().range * total};
       return x.with(builder.rescale(sum, 0, 1 / total, x.codes().bits()));
     }
@@ -121,7 +132,7 @@ struct Resize : Rule<tosa::ResizeOp> {
     result.rowError = kInfinity;
     for (const Term &byte : cutIntoParts(builder, x.term(), 8))
       result.terms.push_back(
-          {{resized(op, byte.codes, 32), byte.codes.range * total},
+          {{resized(builder, byte.codes, 32), byte.codes.range * total},
            byte.scale / total,
            byte.zeroPoint * total});
     return result;
@@ -130,8 +141,9 @@ struct Resize : Rule<tosa::ResizeOp> {
 
 } // namespace
 
-void populateResizeRules(RewritePatternSet &patterns, Lowering &lowering) {
-  patterns.add<Resize>(patterns.getContext(), lowering);
+void addResizeRules(RuleSet &rules) {
+  using namespace tosa;
+  rules.add<Resize, ResizeOp>();
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -1,7 +1,7 @@
 // clamp, maximum, minimum and select. Each picks one of its operands, so they
 // only need a common quantization, and that of the result is as good as any.
 
-#include "Rules/Lowering.h"
+#include "Lowering/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 namespace {
@@ -16,45 +16,68 @@ ScaledSum picked(ArrayRef<ScaledSum> values, Codes codes) {
   return result;
 }
 
-template <typename Op>
-struct Clamp : Rule<Op> {
-  using Rule<Op>::Rule;
-  LogicalResult lower(Op op) const override {
-    Lowering &lowering = this->lowering;
-    auto clamp = matchClamp(op, this->constants);
-    if (!clamp)
-      return failure();
-    auto [input, limits] = *clamp;
-    Demand demand = lowering.demand(op);
+/// A clamp, or a maximum or minimum with a scalar.
+struct Clamp : OpRule<Operation *, Kind::Selection> {
+  Clamp(Operation *op, Constants &constants, Value input, Interval limits)
+      : OpRule(op, constants), input(input), limits(limits) {}
+
+  static std::unique_ptr<Rule> match(Operation *op, Constants &constants) {
+    auto clamp =
+        isFloat(op->getResult(0)) ? matchClamp(op, constants) : std::nullopt;
+    return clamp ? std::make_unique<Clamp>(op, constants, clamp->first,
+                                           clamp->second)
+                 : nullptr;
+  }
+
+  Value input;
+  Interval limits;
+
+  Interval range(ArrayRef<Interval> operands) override {
+    return operands[input != op->getOperand(0)].clampedTo(limits);
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    Demand before = demand;
+    before.window = demand.window.clampedTo(limits);
+    if (demand.target)
+      before.target = clampedQuantization(*demand.target, limits);
+    else
+      before.tolerance /= 2;
+    inputs.need(input, before);
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
+    Demand demand = lowering.demand(op->getResult(0));
     ScaledSum x = lowering.lookUp(input);
     if (demand.target)
       return lowering.bind(
-          op, requantize(this->builder, x,
-                         clampedQuantization(*demand.target, limits)));
+          op->getResult(0),
+          requantize(builder, x, clampedQuantization(*demand.target, limits)));
 
     Interval reached = x.range().clampedTo(limits);
     // With room to see how far a rounded limit is from the true one.
     demand.window = demand.window.clampedTo(
         reached + Interval::symmetric(reached.magnitude() + demand.tolerance));
     SmallVector<ScaledSum> values = unify(
-        this->builder,
+        builder,
         {x, ScaledSum::constant(reached.lo), ScaledSum::constant(reached.hi)},
         shapeOf(input).size(), demand);
     Interval codes{values[1].codes().range.lo, values[2].codes().range.hi};
     return lowering.bind(
-        op, picked(values, this->builder.clamp(values[0].codes(), codes)));
+        op->getResult(0),
+        picked(values, builder.clamp(values[0].codes(), codes)));
   }
 };
 
-template <typename Op, Codes (Builder::*pick)(Codes, Operand)>
-struct Extremum : Rule<Op> {
-  using Rule<Op>::Rule;
-  LogicalResult lower(Op op) const override {
-    Lowering &lowering = this->lowering;
-    Builder &builder = this->builder;
-    Demand demand = lowering.demand(op);
-    SmallVector<ScaledSum> values = {lowering.lookUp(op.getInput1()),
-                                     lowering.lookUp(op.getInput2())};
+struct Extremum : SelectionRule<Operation *> {
+  using SelectionRule::SelectionRule;
+
+  Interval range(ArrayRef<Interval> operands) override {
+    return isa<tosa::MaximumOp>(op) ? maximum(operands[0], operands[1])
+                                    : minimum(operands[0], operands[1]);
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
+    Demand demand = lowering.demand(op->getResult(0));
+    SmallVector<ScaledSum> values = {lowering.lookUp(op->getOperand(0)),
+                                     lowering.lookUp(op->getOperand(1))};
     // Where a rescale fuses into the op, only the wide form is one pass.
     if (builder.target.costs.wideMaximum <=
             builder.target.costs.narrowMaximum &&
@@ -64,17 +87,20 @@ struct Extremum : Rule<Op> {
           wide.tolerance)
         demand = wide;
     }
-    values = unify(builder, values, shapeOf(op).size(), demand);
+    values = unify(builder, values, shapeOf(op->getResult(0)).size(), demand);
+    auto pick =
+        isa<tosa::MaximumOp>(op) ? &Builder::maximum : &Builder::minimum;
     Codes codes = (builder.*pick)(values[0].codes(), values[1].codes());
     if (values[0].term().isNarrow())
       codes = builder.rescale(codes, 0, 1, values[0].codes().bits());
-    return lowering.bind(op, picked(values, codes));
+    return lowering.bind(op->getResult(0), picked(values, codes));
   }
 };
 
-struct Select : Rule<tosa::SelectOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::SelectOp op) const override {
+struct Select : SelectionRule<tosa::SelectOp> {
+  using SelectionRule::SelectionRule;
+
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     Value condition = op.getInput1();
     ScaledSum chosen = lowering.lookUp(op.getInput2());
     ScaledSum other = lowering.lookUp(op.getInput3());
@@ -99,9 +125,10 @@ struct Select : Rule<tosa::SelectOp> {
   }
 };
 
-struct Concat : Rule<tosa::ConcatOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::ConcatOp op) const override {
+struct Concat : SelectionRule<tosa::ConcatOp> {
+  using SelectionRule::SelectionRule;
+
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     SmallVector<ScaledSum> values =
         lowering.unified(op.getOperands(), lowering.demand(op));
     SmallVector<Codes> parts;
@@ -113,15 +140,13 @@ struct Concat : Rule<tosa::ConcatOp> {
 };
 
 /// pad and scatter, whose operands 0 and 2 hold values.
-template <typename Op>
-struct Overlay : Rule<Op> {
-  using Rule<Op>::Rule;
-  LogicalResult lower(Op op) const override {
-    Lowering &lowering = this->lowering;
-    Builder &builder = this->builder;
+struct Overlay : SelectionRule<Operation *> {
+  using SelectionRule::SelectionRule;
+
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     Value base = op->getOperand(0), added = op->getOperand(2);
     SmallVector<ScaledSum> values =
-        lowering.unified({base, added}, lowering.demand(op));
+        lowering.unified({base, added}, lowering.demand(op->getResult(0)));
     Codes a = builder.broadcast(values[0].codes(), shapeOf(base));
     Codes b = values[1].codes();
     if (b.range.width() == 0)
@@ -133,21 +158,21 @@ struct Overlay : Rule<Op> {
         builder.recreate(op,
                          {a.value, op->getOperand(1),
                           builder.broadcast(b, shapeOf(added)).value},
-                         builder.type(shapeOf(op), a.bits()));
-    return lowering.bind(op, picked(values, {result, a.range.hull(b.range)}));
+                         builder.type(shapeOf(op->getResult(0)), a.bits()));
+    return lowering.bind(op->getResult(0),
+                         picked(values, {result, a.range.hull(b.range)}));
   }
 };
 
 } // namespace
 
-void populateSelectionRules(RewritePatternSet &patterns, Lowering &lowering) {
+void addSelectionRules(RuleSet &rules) {
   using namespace tosa;
-  MLIRContext *context = patterns.getContext();
-  patterns.add<Clamp<ClampOp>, Clamp<MaximumOp>, Clamp<MinimumOp>>(
-      context, lowering, Linearity);
-  patterns.add<Extremum<MaximumOp, &Builder::maximum>,
-               Extremum<MinimumOp, &Builder::minimum>, Select, Concat,
-               Overlay<PadOp>, Overlay<ScatterOp>>(context, lowering);
+  rules.addMatcher<ClampOp, MaximumOp, MinimumOp>(Clamp::match);
+  rules.add<Extremum, MaximumOp, MinimumOp>();
+  rules.add<Select, SelectOp>();
+  rules.add<Concat, ConcatOp>();
+  rules.add<Overlay, PadOp, ScatterOp>();
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -3,14 +3,17 @@
 // If each e is within `absolute` + `relative` * e of the truth, then p is
 // within absolute * (1 + n p) + 2 * relative * p.
 
-#include "Graph/Composites.h"
+#include "Composites/Composites.h"
+#include "Lowering/Lowering.h"
 #include "Numerics/TableFit.h"
-#include "Rules/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 namespace {
 
 constexpr int kIntervals = InterpolatedTable::kIntervals;
+/// exp(-x) of anything larger is below 2^-30, the last bit of a softmax's
+/// terms.
+constexpr double kSoftmaxReach = 21;
 /// A part of the logits that spans more than this is a mask.
 constexpr double kMaskSpan = 1000;
 
@@ -58,6 +61,7 @@ struct Exponential {
 /// One table over the differences whose exponential is not below its last bit.
 Exponential byTable(Builder &builder, const ScaledSum &logits) {
   constexpr int kKnot = 1 << InterpolatedTable::kFractionBits;
+  // exp(-11.5) is a third of the last bit of an int16.
   constexpr double kReach = 11.5;
   // With a knot for each code of a byte, nothing is interpolated.
   bool exact = logits.codes().range.width() < kIntervals / 2;
@@ -85,8 +89,10 @@ Exponential byShift(Builder &builder) {
     Codes t = requantize(builder, difference, inOctaves).codes();
     Codes whole = builder.shiftRight(t, 16);
     Codes fraction = builder.subtract(t, builder.shiftLeft(whole, 16));
-    // The entries are centred, to use all 16 bits on 2^-1/2 to 2^1/2.
-    constexpr double kOne = 92000, kMiddle = 97581;
+    // The entries are kOne * 2^f for f in [-1/2, 1/2], less their middle. They
+    // span kOne / sqrt(2), so 16 bits allow 92680, which is rounded down.
+    constexpr double kOne = 92000;
+    const double kMiddle = std::nearbyint(kOne * (M_SQRT2 + M_SQRT1_2) / 2);
     SmallVector<double> entries;
     for (int i = -kIntervals / 2; i <= kIntervals / 2; ++i)
       entries.push_back(
@@ -126,16 +132,23 @@ ScaledSum total(Builder &builder, const ScaledSum &e, const Reduction &over) {
 }
 
 /// log(m * 2^-n) = log(m) - n * log(2), with a table for m in [1/2, 1).
-struct LogSumExp : Rule<tosa::LogOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::LogOp op) const override {
-    std::optional<Reduction> over = matchLogSumExp(op);
-    if (!over)
-      return failure();
-    ScaledSum logits = boundedLogits(lowering, *over);
+struct LogSumExp : OpRule<LogSumExpOp, Kind::Composite> {
+  using OpRule::OpRule;
+
+  Interval range(ArrayRef<Interval> operands) override {
+    // The sum is at least exp(0), and at most that for each element.
+    return {0, std::log(Reduction{op.getInput(), Shape(op.getAxes())}.count())};
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    // An error in the logits counts twice, and may take half.
+    inputs.need(op.getInput(), demand.within(demand.tolerance / 4));
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
+    Reduction over{op.getInput(), Shape(op.getAxes())};
+    ScaledSum logits = boundedLogits(lowering, over);
     Exponential method = byShift(builder);
     ScaledSum sum =
-        total(builder, method.emit(lessMaximum(builder, logits, *over)), *over);
+        total(builder, method.emit(lessMaximum(builder, logits, over)), over);
     Codes codes = builder.reshape(sum.codes(), shapeOf(op));
     Codes up = builder.subtract(builder.leadingZeros(codes), 1);
     Codes m = builder.maximum(builder.shiftLeft(codes, up), pow2(30));
@@ -152,7 +165,7 @@ struct LogSumExp : Rule<tosa::LogOp> {
         Term{up, -M_LN2} +
         ScaledSum::constant(30.5 * M_LN2 + std::log(sum.scale()));
     result.error = 2 * kStep + method.relative +
-                   over->count() * method.absolute + sum.error +
+                   over.count() * method.absolute + sum.error +
                    2 * logits.error;
     result.approximate = kRelative;
     // A whole row reads it next, and should meet one tensor.
@@ -160,18 +173,32 @@ struct LogSumExp : Rule<tosa::LogOp> {
   }
 };
 
-struct Softmax : Rule<tosa::MulOp> {
-  using Rule::Rule;
-  LogicalResult lower(tosa::MulOp op) const override {
-    std::optional<Reduction> over = matchSoftmax(op, constants);
-    if (!over)
-      return failure();
-    Demand demand = lowering.demand(op);
-    double budget = demand.tolerance * demand.compositeFactor;
-    double largest = std::min(1.0, demand.window.magnitude());
-    double count = over->count();
+struct Softmax : OpRule<SoftmaxOp, Kind::Composite> {
+  using OpRule::OpRule;
 
-    ScaledSum logits = boundedLogits(lowering, *over);
+  Interval range(ArrayRef<Interval> operands) override { return {0, 1}; }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    // An error in the logits is a relative one in the result.
+    Demand logits =
+        demand.within(demand.tolerance /
+                      std::max(inputs.largestResult(demand), demand.tolerance));
+    // A scalar far below the other choice of a select can come closer.
+    if (auto select = op.getInput().getDefiningOp<tosa::SelectOp>())
+      for (int side : {1, 2})
+        if (constants.scalar(select->getOperand(side)) &&
+            !constants.contains(select->getOperand(3 - side)))
+          logits.window.lo =
+              inputs.ranges.of(select->getOperand(3 - side)).lo - kSoftmaxReach;
+    inputs.need(op.getInput(), logits);
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
+    Reduction over{op.getInput(), Shape(op.getAxes())};
+    Demand demand = lowering.demand(op);
+    double allowed = demand.tolerance * demand.compositeFactor;
+    double largest = std::min(1.0, demand.window.magnitude());
+    double count = over.count();
+
+    ScaledSum logits = boundedLogits(lowering, over);
     auto relativeErrorOf = [&](const Exponential &e) {
       return e.relative + std::expm1(logits.error);
     };
@@ -181,12 +208,12 @@ struct Softmax : Rule<tosa::MulOp> {
     };
     // The table's 16-bit results are multiplied by a 16-bit inverse.
     Exponential method = byTable(builder, logits);
-    bool narrow = errorOf(method) + pow2(-16) <= budget;
+    bool narrow = errorOf(method) + pow2(-16) <= allowed;
     if (!narrow)
       method = byShift(builder);
-    ScaledSum e = method.emit(lessMaximum(builder, logits, *over));
+    ScaledSum e = method.emit(lessMaximum(builder, logits, over));
 
-    ScaledSum sum = total(builder, e, *over);
+    ScaledSum sum = total(builder, e, over);
     Codes divisor = sum.codes();
     ScaledSum inverse = toFixedPoint(builder, invert(builder, divisor, 1), 1,
                                      divisor.range.lo) *
@@ -194,13 +221,13 @@ struct Softmax : Rule<tosa::MulOp> {
     if (narrow)
       inverse = toInt16(builder, inverse, {0, 1.001});
 
-    ScaledSum p = multiply(builder, e, inverse, demand.within(budget / 8));
+    ScaledSum p = multiply(builder, e, inverse, demand.within(allowed / 8));
     p.approximate = kRelative;
     if (!demand.target) {
       p = collapse(builder, p, demand);
       p = p.with(builder.clamp(p.codes(), {0, std::ceil(1 / p.scale())}));
     }
-    if (over->axes == Shape{typeOf(op).getRank() - 1})
+    if (over.axes == Shape{typeOf(op).getRank() - 1})
       p.rowError = count * (p.error + 2 * method.absolute) +
                    2 * relativeErrorOf(method) + sum.error;
     p.error += errorOf(method) + largest * sum.error;
@@ -210,8 +237,9 @@ struct Softmax : Rule<tosa::MulOp> {
 
 } // namespace
 
-void populateSoftmaxRules(RewritePatternSet &patterns, Lowering &lowering) {
-  patterns.add<Softmax, LogSumExp>(patterns.getContext(), lowering, Whole);
+void addSoftmaxRules(RuleSet &rules) {
+  rules.add<Softmax, SoftmaxOp>();
+  rules.add<LogSumExp, LogSumExpOp>();
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -1,8 +1,8 @@
-// ElementwiseChains as tables. No function has a rule of its own: the chain is
+// Elementwise chains as tables. No function has a rule of its own: the chain is
 // evaluated for every code of its root.
 
+#include "Lowering/Lowering.h"
 #include "Numerics/TableFit.h"
-#include "Rules/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 namespace {
@@ -10,8 +10,6 @@ namespace {
 /// Past this many interpolated tables, one gather is cheaper.
 constexpr size_t kTablesPerGather = 8;
 constexpr size_t kTablesForAccuracy = 3;
-/// What the promise allows a 16-bit function, less a margin for ties.
-constexpr double kInt16Steps = 1.49;
 /// Enough to hold every int16 input exactly, twice over.
 constexpr size_t kMaxTables = 280;
 
@@ -72,7 +70,7 @@ std::optional<ScaledSum> interpolate(Builder &builder, Codes index,
   if (builder.target.refinesTables && problem.rounded) {
     TableProblem strict = problem;
     for (double &allowed : strict.allowed)
-      allowed = std::min(allowed, kInt16Steps);
+      allowed = std::min(allowed, budget::kInt16TableSteps);
     fit = fitTables(strict, kTablesForAccuracy);
   }
   if (!fit)
@@ -195,7 +193,7 @@ private:
       zeroPoint = demand.target->zeroPoint.scalar();
       limits = demand.target->codes;
     }
-    double largest = 1e-290;
+    double largest = kLeastMagnitude;
     for (double &y : values) {
       y = limits.clamp(y / scale + zeroPoint);
       largest = std::max(largest, std::abs(y));
@@ -229,7 +227,7 @@ private:
           allowedAt(y - zeroPoint, problem.unit, isExact, slip > 0);
       if (demand.target)
         allowed -= moved;
-      if (demand.target && allowed < 0.505)
+      if (demand.target && allowed < budget::kLeastTableSteps)
         return std::nullopt;
       problem.allowed.push_back(allowed);
     }
@@ -275,10 +273,12 @@ private:
                  ? std::max(demand.tolerance * demand.compositeFactor, unit / 4)
                  : std::max(demand.tolerance / 2, 2 * unit);
     if (isExact || isBoolean)
-      return 0.509;
+      return budget::kByteTableSteps;
     if (demand.target->bits > 8)
-      return std::max(kInt16Steps, std::abs(y) * 0.0099);
-    return isWide && isLastTry && !isDequantized ? 1.49 : 0.509;
+      return std::max(budget::kInt16TableSteps,
+                      std::abs(y) * budget::kInt16TableShare);
+    return isWide && isLastTry && !isDequantized ? budget::approximateSteps(8)
+                                                 : budget::kByteTableSteps;
   }
 
   Lowering &lowering;
@@ -291,16 +291,46 @@ private:
   bool isLastTry = true;
 };
 
-struct Tabulate : RewritePattern {
-  Tabulate(MLIRContext *context, Lowering &lowering)
-      : RewritePattern(MatchAnyOpTypeTag(), Tabulated, context),
-        lowering(lowering) {}
+/// An op that only a table computes, so that it always ends a tabulated chain
+/// or lies inside one. Graph/Elementwise.cpp has its meaning.
+struct Function : OpRule<Operation *, Kind::Function> {
+  using OpRule::OpRule;
 
-  LogicalResult matchAndRewrite(Operation *op,
-                                PatternRewriter &) const override {
-    Value value = op->getResult(0);
-    if (!lowering.analyses.chains.isTabulated(value))
-      return failure();
+  Interval range(ArrayRef<Interval> operands) override {
+    return boundFunction(op, operands);
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    inputs.needOperands(demand.within(demand.tolerance / 2));
+  }
+  LogicalResult lower(Lowering &lowering, Builder &) override {
+    return lowering.leaveInFloat(op, "has no integer form");
+  }
+};
+
+struct Tabulate : Rule {
+  Tabulate(Operation *op, Rule &own)
+      : op(op), value(op->getResult(0)), own(own) {}
+
+  Operation *op;
+  Value value;
+  Rule &own;
+
+  Kind kind() const override { return Kind::Function; }
+  Interval range(ArrayRef<Interval> operands) override {
+    return own.range(operands);
+  }
+  void demand(const Demand &demand, Inputs &inputs) override {
+    Value root = inputs.chains.endingAt(value).root;
+    if (inputs.chains.bitsOfRoot(root) <= 16)
+      return inputs.need(root, {});
+    // A table resolves at most 20 bits of the inputs that matter, and the root
+    // should have 4 more. Beyond 256, no function of a network still moves.
+    Interval live = inputs.chains.liveInputs(value, inputs.ranges.of(root),
+                                             demand.window, demand.tolerance);
+    double reach = std::min(live.magnitude(), 256.0);
+    inputs.need(root, {live + Interval::symmetric(reach), reach * pow2(-24)});
+  }
+  LogicalResult lower(Lowering &lowering, Builder &builder) override {
     Demand demand = lowering.demand(value);
     if (isa<QuantizeOp>(op))
       demand = Demand::of(*Quantization::of(value));
@@ -317,17 +347,22 @@ struct Tabulate : RewritePattern {
       return lowering.finishQuantize(value, result->codes());
     if (isFloat(value))
       return lowering.bind(value, *result);
-    return lowering.replace(value, lowering.builder.create<tosa::CastOp>(
+    return lowering.replace(value, builder.create<tosa::CastOp>(
                                        value.getType(), result->codes().value));
   }
-
-  Lowering &lowering;
 };
 
 } // namespace
 
-void populateTableRules(RewritePatternSet &patterns, Lowering &lowering) {
-  patterns.add<Tabulate>(patterns.getContext(), lowering);
+std::unique_ptr<Rule> createTableRule(Operation *op, Rule &own) {
+  return std::make_unique<Tabulate>(op, own);
+}
+
+void addTablesRules(RuleSet &rules) {
+  using namespace tosa;
+  rules.add<Function, CeilOp, CosOp, ErfOp, ExpOp, FloorOp, LogOp, PowOp,
+            ReciprocalOp, RsqrtOp, SigmoidOp, SinOp, TanhOp, LogicalAndOp,
+            LogicalNotOp, LogicalOrOp, LogicalXorOp>();
 }
 
 } // namespace mlir::tosa_rescale::qdq

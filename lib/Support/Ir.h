@@ -62,13 +62,14 @@ inline bool movesData(Operation *op) {
              tosa::ReverseOp, tosa::GatherOp, tosa::IdentityOp>(op);
 }
 
-/// Whether each result element is one of the elements of the float operands.
-/// Such an op commutes with a quantize.
-inline bool picksElements(Operation *op) {
-  return movesData(op) ||
-         isa<tosa::ConcatOp, tosa::PadOp, tosa::SelectOp, tosa::ScatterOp,
-             tosa::MaximumOp, tosa::MinimumOp, tosa::MaxPool2dOp,
-             tosa::ReduceMaxOp, tosa::ReduceMinOp>(op);
+template <typename... Ops>
+bool containsOp(Operation *root) {
+  return root
+      ->walk([](Operation *op) {
+        return isa<Ops...>(op) ? WalkResult::interrupt()
+                               : WalkResult::advance();
+      })
+      .wasInterrupted();
 }
 
 /// Erases the ops under `root` whose results nothing needs, except `kept` ones.

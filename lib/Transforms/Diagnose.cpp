@@ -1,7 +1,7 @@
 #include "Transforms/Diagnose.h"
 
 #include "Graph/Elementwise.h"
-#include "Transforms/Prepare.h"
+#include "Transforms/Stages.h"
 
 namespace mlir::tosa_rescale::qdq {
 

@@ -3,7 +3,7 @@
 #ifndef TOSA_RESCALE_TRANSFORMS_DIAGNOSE_H
 #define TOSA_RESCALE_TRANSFORMS_DIAGNOSE_H
 
-#include "Rules/Lowering.h"
+#include "Lowering/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 

@@ -1,13 +1,18 @@
-// Runs the rules over each function.
+// `--insert-rescales`, and each of its stages as a pass.
 
-#include "Graph/Elementwise.h"
-#include "Rules/Lowering.h"
+#include "Composites/Composites.h"
 #include "TosaRescale/Passes.h"
-#include "Transforms/Diagnose.h"
-#include "Transforms/Prepare.h"
-#include "mlir/Rewrite/PatternApplicator.h"
+#include "Transforms/Stages.h"
 
 namespace mlir::tosa_rescale {
+#define GEN_PASS_DEF_SIMPLIFYQUANTIZED
+#define GEN_PASS_DEF_RECOGNIZECOMPOSITES
+#define GEN_PASS_DEF_SPLITJOINS
+#define GEN_PASS_DEF_INSERTCARRIERS
+#define GEN_PASS_DEF_CANCELTRANSPOSES
+#define GEN_PASS_DEF_SEPARATEREADERS
+#define GEN_PASS_DEF_PRINTANALYSES
+#define GEN_PASS_DEF_APPLYRULES
 #define GEN_PASS_DEF_INSERTRESCALES
 #include "TosaRescale/Passes.h.inc"
 
@@ -16,8 +21,6 @@ using namespace qdq;
 
 /// TOSA's 8K level allows no deeper regions.
 constexpr int kMaxRegionDepth = 6;
-/// Each round can double the ops that it reaches.
-constexpr int kMaxSeparations = 4;
 
 LogicalResult checkLimits(func::FuncOp function) {
   if (!function.getBody().hasOneBlock())
@@ -42,125 +45,191 @@ LogicalResult checkLimits(func::FuncOp function) {
   return failure(walk.wasInterrupted());
 }
 
-/// Only elementwise rules do without sizes.
-bool hasUsableShapes(Operation *op) {
-  bool elementwise = !elementwiseOperands(op).empty();
-  return llvm::all_of(llvm::concat<Value>(op->getOperands(), op->getResults()),
-                      [&](Value value) {
-                        auto tensor = dyn_cast<TensorType>(value.getType());
-                        return !tensor || tensor.hasStaticShape() ||
-                               elementwise;
-                      });
-}
+/// A function on its way through the stages.
+struct Function {
+  func::FuncOp op;
+  Target target;
+  bool requireInteger = false;
+  /// Ops that were dead already and have nothing to do with quantization.
+  DenseSet<Operation *> kept;
 
-void applyRules(func::FuncOp function, Lowering &lowering,
-                PatternRewriter &rewriter) {
-  RewritePatternSet patterns(function.getContext());
-  for (auto populate :
-       {populateCastRules, populateArithmeticRules, populateComparisonRules,
-        populateSelectionRules, populateMovementRules, populateResizeRules,
-        populateReductionRules, populateConvolutionRules, populateTableRules,
-        populateDivisionRules, populateSoftmaxRules,
-        populateNormalizationRules})
-    populate(patterns, lowering);
-  FrozenRewritePatternSet frozen(std::move(patterns));
-  PatternApplicator applicator(frozen);
-  applicator.applyDefaultCostModel();
-
-  SmallVector<Operation *> ops;
-  function.walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
-  for (Operation *op : ops) {
-    const auto *inputs = lowering.analyses.demands.inputsOf(op);
-    if (!inputs || !llvm::all_of(*inputs, [&](Value input) {
-          return lowering.has(input);
-        }))
-      continue;
-    if (!hasUsableShapes(op)) {
-      (void)lowering.leaveInFloat(op,
-                                  "has a dynamic shape; its rule needs sizes");
-      continue;
-    }
-    lowering.builder.location = op->getLoc();
-    if (failed(applicator.matchAndRewrite(op, rewriter)) &&
-        !lowering.failures.contains(op))
-      (void)lowering.leaveInFloat(op, "has no integer form");
+  void run(void (*stage)(func::FuncOp)) {
+    stage(op);
+    eraseDeadOps(op, kept);
   }
-}
+  LogicalResult lower(Analyses &analyses) {
+    return applyRules(op, analyses, target, requireInteger, kept);
+  }
+};
 
-/// A storage cast there and back is what is left of a quantize and its readers.
-void dropStorageCastPairs(func::FuncOp function) {
-  function.walk([](StorageCastOp op) {
-    auto inner = op.getInput().getDefiningOp<StorageCastOp>();
-    if (inner && inner.getInput().getType() == op.getType())
-      op.replaceAllUsesWith(inner.getInput());
-  });
-}
-
-LogicalResult lower(func::FuncOp function, const Target &target,
-                    bool requireInteger) {
-  if (failed(checkLimits(function)) || failed(verifyQuantizedTypes(function)))
+/// Runs `body` on each function that has something to lower.
+LogicalResult forEachFunction(ModuleOp module,
+                              function_ref<LogicalResult(Function &)> body,
+                              StringRef targetName = "tosa",
+                              bool requireInteger = false) {
+  FailureOr<Target> target = findTarget(targetName, module.getLoc());
+  if (failed(target))
     return failure();
-  DenseSet<Operation *> untouched;
-  if (!requireInteger) {
-    DenseSet<Value> flow = findQuantizedFlow(function);
-    if (flow.empty())
-      return success();
-    function.walk([&](Operation *op) {
-      if (op->use_empty() && op->getNumResults() &&
-          !flow.contains(op->getResult(0)))
-        untouched.insert(op);
-    });
-  }
-
-  // Each step walks the whole graph, so those with nothing to do are left out.
-  bool hasRegions = false, hasTransposes = false;
-  function.getBody().walk([&](Operation *op) {
-    hasRegions |= op->getNumRegions() > 0;
-    hasTransposes |= isa<tosa::TransposeOp>(op);
-  });
-  auto run = [&](void (*step)(func::FuncOp)) {
-    step(function);
-    eraseDeadOps(function, untouched);
-  };
-  Carriers carriers;
-  if (hasRegions) {
-    eraseDeadOps(function, untouched);
-    splitJoins(function);
-    if (failed(carriers.insert(function)))
+  auto visit = [&](func::FuncOp op) {
+    if (failed(checkLimits(op)) || failed(verifyQuantizedTypes(op)))
       return failure();
-  }
-  run(simplify);
-  if (hasTransposes) {
-    run(cancelTransposes);
-    run(simplify);
-  }
-
-  std::optional<Analyses> analyses(std::in_place, function, target.fusesTables);
-  for (int round = 0;
-       round < kMaxSeparations && separateReaders(function, *analyses); ++round)
-    analyses.emplace(function, target.fusesTables);
-  PatternRewriter rewriter(function.getContext());
-  Builder builder(rewriter, target);
-  Lowering lowering(*analyses, carriers, builder);
-  applyRules(function, lowering, rewriter);
-  for (auto [old, replacement] : lowering.replacements)
-    old.replaceAllUsesWith(replacement);
-  dropStorageCastPairs(function);
-  eraseDeadOps(function, untouched);
-  return diagnose(function, lowering, requireInteger);
+    Function function{op, *target, requireInteger};
+    if (!requireInteger) {
+      DenseSet<Value> flow = findQuantizedFlow(op);
+      if (flow.empty())
+        return success();
+      op.walk([&](Operation *each) {
+        if (each->use_empty() && each->getNumResults() &&
+            !flow.contains(each->getResult(0)))
+          function.kept.insert(each);
+      });
+    }
+    return body(function);
+  };
+  bool anyFailed = false;
+  for (auto op : module.getOps<func::FuncOp>())
+    anyFailed |= !op.isExternal() && failed(visit(op));
+  return failure(anyFailed);
 }
 
-struct InsertRescalesPass : impl::InsertRescalesBase<InsertRescalesPass> {
+/// Each stage walks the whole graph, so those with nothing to do are left out.
+LogicalResult runAllStages(Function &function) {
+  function.run(simplify);
+  function.run(recognizeComposites);
+  if (!findJoins(function.op).empty()) {
+    splitJoins(function.op);
+    if (failed(insertCarriers(function.op)))
+      return failure();
+    function.run(simplify);
+  }
+  if (containsOp<tosa::TransposeOp>(function.op)) {
+    function.run(cancelTransposes);
+    function.run(simplify);
+    // A transpose may have stood between the parts of one.
+    function.run(recognizeComposites);
+  }
+  return function.lower(*separateReaders(function.op, function.target));
+}
+
+/// One remark for each float value that is not a constant.
+void printAnalyses(func::FuncOp function, Analyses &analyses) {
+  auto text = [](Interval interval) {
+    return llvm::formatv("[{0}, {1}]", llvm::format("%g", interval.lo),
+                         llvm::format("%g", interval.hi))
+        .str();
+  };
+  function.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    for (Value value : op->getResults()) {
+      if (!isFloat(value) || analyses.constants.contains(value))
+        continue;
+      std::string line;
+      llvm::raw_string_ostream stream(line);
+      stream << op->getName() << ": range " << text(analyses.ranges.of(value));
+      if (const Demand *demand = analyses.demands.find(value)) {
+        stream << ", window " << text(demand->window) << ", tolerance "
+               << llvm::format("%.3g", demand->tolerance);
+        if (demand->target)
+          stream << ", quantized at once as "
+                 << demand->target->type(elementOf(value));
+        if (analyses.chains.isTabulated(value))
+          stream << ", by table";
+      } else {
+        stream << ", not demanded";
+      }
+      emitRemark(op->getLoc(), line);
+    }
+  });
+}
+
+/// A pass that runs `body` on each function.
+template <typename Base>
+struct StagePass : Base {
   using Base::Base;
 
+  void runStage(function_ref<LogicalResult(Function &)> body,
+                StringRef target = "tosa", bool requireInteger = false) {
+    if (failed(forEachFunction(this->getOperation(), body, target,
+                               requireInteger)))
+      this->signalPassFailure();
+  }
+  void runStage(void (*stage)(func::FuncOp)) {
+    runStage([&](Function &function) {
+      function.run(stage);
+      return success();
+    });
+  }
+};
+
+struct SimplifyQuantizedPass
+    : StagePass<impl::SimplifyQuantizedBase<SimplifyQuantizedPass>> {
+  void runOnOperation() override { runStage(simplify); }
+};
+
+struct RecognizeCompositesPass
+    : StagePass<impl::RecognizeCompositesBase<RecognizeCompositesPass>> {
+  void runOnOperation() override { runStage(recognizeComposites); }
+};
+
+struct SplitJoinsPass : StagePass<impl::SplitJoinsBase<SplitJoinsPass>> {
+  void runOnOperation() override { runStage(splitJoins); }
+};
+
+struct InsertCarriersPass
+    : StagePass<impl::InsertCarriersBase<InsertCarriersPass>> {
   void runOnOperation() override {
-    FailureOr<Target> found = findTarget(target, getOperation().getLoc());
-    if (failed(found))
-      return signalPassFailure();
-    for (auto function : getOperation().getOps<func::FuncOp>())
-      if (!function.isExternal() &&
-          failed(lower(function, *found, requireInteger)))
-        signalPassFailure();
+    runStage([](Function &function) { return insertCarriers(function.op); });
+  }
+};
+
+struct CancelTransposesPass
+    : StagePass<impl::CancelTransposesBase<CancelTransposesPass>> {
+  void runOnOperation() override { runStage(cancelTransposes); }
+};
+
+struct SeparateReadersPass
+    : StagePass<impl::SeparateReadersBase<SeparateReadersPass>> {
+  using StagePass::StagePass;
+  void runOnOperation() override {
+    runStage(
+        [](Function &function) {
+          separateReaders(function.op, function.target);
+          return success();
+        },
+        target);
+  }
+};
+
+struct PrintAnalysesPass
+    : StagePass<impl::PrintAnalysesBase<PrintAnalysesPass>> {
+  using StagePass::StagePass;
+  void runOnOperation() override {
+    runStage(
+        [](Function &function) {
+          Analyses analyses(function.op, function.target.fusesTables);
+          printAnalyses(function.op, analyses);
+          return success();
+        },
+        target);
+  }
+};
+
+struct ApplyRulesPass : StagePass<impl::ApplyRulesBase<ApplyRulesPass>> {
+  using StagePass::StagePass;
+  void runOnOperation() override {
+    runStage(
+        [](Function &function) {
+          Analyses analyses(function.op, function.target.fusesTables);
+          return function.lower(analyses);
+        },
+        target, requireInteger);
+  }
+};
+
+struct InsertRescalesPass
+    : StagePass<impl::InsertRescalesBase<InsertRescalesPass>> {
+  using StagePass::StagePass;
+  void runOnOperation() override {
+    runStage(runAllStages, target, requireInteger);
   }
 };
 

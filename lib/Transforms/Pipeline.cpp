@@ -1,6 +1,6 @@
 // The whole pipeline, and registration.
 
-#include "Support/Ir.h"
+#include "Composites/Composites.h"
 #include "TosaRescale/Analysis/Proof.h"
 #include "TosaRescale/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -55,8 +55,9 @@ void registerPasses() {
 }
 
 void registerDialects(DialectRegistry &registry) {
-  registry.insert<arith::ArithDialect, func::FuncDialect, quant::QuantDialect,
-                  scf::SCFDialect, tensor::TensorDialect, tosa::TosaDialect>();
+  registry.insert<qdq::CompositeDialect, arith::ArithDialect, func::FuncDialect,
+                  quant::QuantDialect, scf::SCFDialect, tensor::TensorDialect,
+                  tosa::TosaDialect>();
   func::registerInlinerExtension(registry);
 }
 

@@ -1,8 +1,9 @@
 // The arguments and results of a function: their quantized types and layout.
 
+#include "Composites/Composites.h"
 #include "Graph/Origins.h"
 #include "TosaRescale/Passes.h"
-#include "Transforms/Prepare.h"
+#include "Transforms/Stages.h"
 
 namespace mlir::tosa_rescale {
 #define GEN_PASS_DEF_QUANTIZEPORTS
@@ -37,7 +38,7 @@ LogicalResult requireStaticShapes(func::FuncOp function) {
 /// The type of the quantizes that are the only readers of `argument`.
 Type portType(BlockArgument argument,
               const DenseMap<OpOperand *, const Join *> &joinOfSender,
-              bool partial) {
+              Rules &rules, bool partial) {
   if (argument.use_empty())
     return Quantization::symmetric(1, 8).type(elementOf(argument));
   SetVector<Type> types;
@@ -51,7 +52,8 @@ Type portType(BlockArgument argument,
         types.insert(elementOf(reader->getResult(0)));
       else if (const Join *join = joinOfSender.lookup(&use))
         reached.insert_range(join->receivers);
-      else if (picksElements(reader) || isa<tosa::ClampOp>(reader))
+      else if (rules.is(reader, Kind::Selection) &&
+               isFloat(reader->getResult(0)))
         reached.insert(reader->getResult(0));
       else if (!partial)
         return nullptr;
@@ -90,9 +92,11 @@ void quantizePorts(func::FuncOp function, bool partial) {
   if (llvm::any_of(body.getArguments(), isFloatTensor)) {
     std::vector<Join> joins = findJoins(function);
     auto joinOfSender = indexSenders(joins);
+    Constants constants(function);
+    Rules rules(constants);
     for (BlockArgument argument : body.getArguments())
       if (Type port = isFloatTensor(argument)
-                          ? portType(argument, joinOfSender, partial)
+                          ? portType(argument, joinOfSender, rules, partial)
                           : nullptr) {
         RankedTensorType real = typeOf(argument);
         argument.setType(real.clone(port));
@@ -106,15 +110,23 @@ void quantizePorts(func::FuncOp function, bool partial) {
     simplify(function);
   Operation *terminator = body.getTerminator();
   builder.setInsertionPoint(terminator);
+  // The ranges of a softmax and a normalization are known only once they are
+  // recognized, which is done on a copy.
+  OwningOpRef<func::FuncOp> copy;
   std::optional<Analyses> analyses;
   for (OpOperand &result : terminator->getOpOperands()) {
     Value value = result.get();
     if (auto dequantize = value.getDefiningOp<DequantizeOp>()) {
       result.set(dequantize.getInput());
     } else if (isFloatTensor(value)) {
-      if (!analyses)
-        analyses.emplace(function);
-      if (Type port = resultType(value, *analyses, partial))
+      if (!analyses) {
+        copy = function.clone();
+        recognizeComposites(*copy);
+        analyses.emplace(*copy);
+      }
+      Value copied =
+          copy->front().getTerminator()->getOperand(result.getOperandNumber());
+      if (Type port = resultType(copied, *analyses, partial))
         result.set(QuantizeOp::create(builder, value.getLoc(),
                                       typeOf(value).clone(port), value));
     }

@@ -2,7 +2,7 @@
 // must stay apart, and fold a dequantize of a quantize away.
 
 #include "Graph/Constants.h"
-#include "Transforms/Prepare.h"
+#include "Transforms/Stages.h"
 
 namespace mlir::tosa_rescale::qdq {
 
@@ -18,6 +18,21 @@ DenseSet<Value> findQuantizedFlow(Operation *root) {
           flow.insert(result);
   });
   return flow;
+}
+
+DenseSet<Value> findUnquantized(Operation *root, ArrayRef<Join> joins) {
+  auto joinOfSender = indexSenders(joins);
+  SetVector<Value> reached;
+  auto reach = [&](ValueRange values) {
+    reached.insert_range(llvm::make_filter_range(values, isFloat));
+  };
+  reach(root->getRegion(0).getArguments());
+  for (size_t i = 0; i < reached.size(); ++i)
+    for (OpOperand &use : reached[i].getUses()) {
+      const Join *join = joinOfSender.lookup(&use);
+      reach(join ? ValueRange(join->receivers) : use.getOwner()->getResults());
+    }
+  return {reached.begin(), reached.end()};
 }
 
 namespace {
@@ -97,39 +112,6 @@ void simplify(func::FuncOp function) {
         op.getResult(0).replaceAllUsesWith(same);
     }
   });
-}
-
-bool separateReaders(func::FuncOp function, Analyses &analyses) {
-  SmallVector<Operation *> shared;
-  function.walk([&](Operation *op) {
-    if (!analyses.demands.inputsOf(op) || isa<DequantizeOp>(op) ||
-        !isFloat(op->getResult(0)))
-      return;
-    Value value = op->getResult(0);
-    const Demand &demand = *analyses.demands.find(value);
-    if (analyses.demands.readersOf(value) < 2 || demand.target ||
-        analyses.chains.sourceOf(value))
-      return;
-    double reach =
-        analyses.ranges.of(value).clampedTo(demand.window).magnitude();
-    bool tooFine = demand.tolerance > 0 && reach > demand.tolerance * pow2(28);
-    // A table is as precise as the promise asks only at a quantize's own scale.
-    while (value.getDefiningOp() && movesData(value.getDefiningOp()))
-      value = value.getDefiningOp()->getOperand(0);
-    bool isTable = analyses.chains.isTabulated(value) &&
-                   llvm::any_of(op->getUsers(), [](Operation *user) {
-                     return isa<QuantizeOp>(user) || movesData(user);
-                   });
-    if (tooFine || isTable)
-      shared.push_back(op);
-  });
-  for (Operation *op : llvm::reverse(shared)) {
-    SetVector<Operation *> readers(op->user_begin(), op->user_end());
-    for (Operation *reader : llvm::drop_begin(readers))
-      reader->replaceUsesOfWith(op->getResult(0),
-                                OpBuilder(op).clone(*op)->getResult(0));
-  }
-  return !shared.empty();
 }
 
 } // namespace mlir::tosa_rescale::qdq

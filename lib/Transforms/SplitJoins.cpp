@@ -3,7 +3,7 @@
 // zeros through the others, and the receivers add them up, which is exact.
 
 #include "Graph/Origins.h"
-#include "Transforms/Prepare.h"
+#include "Transforms/Stages.h"
 #include "llvm/ADT/EquivalenceClasses.h"
 
 namespace mlir::tosa_rescale::qdq {

@@ -1,4 +1,4 @@
-#include "Rules/Lowering.h"
+#include "Lowering/Lowering.h"
 
 namespace mlir::tosa_rescale::qdq {
 
@@ -57,7 +57,8 @@ ScaledSum Lowering::simple(Value value) {
     if (wanted.target)
       return quantized(value, *wanted.target);
     BroadcastConstant clamped = lookUp(value).offset.clampedTo(wanted.window);
-    double unit = pow2(ceilLog2(std::max(clamped.magnitude(), 1e-290)) - 30);
+    double unit =
+        pow2(ceilLog2(std::max(clamped.magnitude(), kLeastMagnitude)) - 30);
     ScaledSum result = Term{
         builder.constant((clamped / unit).rounded(), shapeOf(value), 32), unit};
     result.error = ((clamped / unit).rounded() * unit - clamped).magnitude();
@@ -108,13 +109,14 @@ LogicalResult Lowering::checkErrorBound(Operation *op, const ScaledSum &held,
   double allowed = quantization.tolerance();
   // A 32-bit result has no spare bits: its multiplier alone may cost a step.
   if (quantization.bits == 32)
-    allowed += held.range().magnitude() * pow2(-27);
-  // With the rounding, 2 steps of an 8-bit result and 1.5 of a 16-bit one.
+    allowed += held.range().magnitude() * promise::kShareOfInt32;
   if (held.approximate)
-    allowed = std::max(allowed, (quantization.bits == 8 ? 1.49 : 0.99) * step);
-  // The bound is for the largest value: 1% of half of the type's range.
+    allowed =
+        std::max(allowed, budget::approximateSteps(quantization.bits) * step);
+  // The bound is for the largest value, which is half of the type's range.
   if (held.approximate & kRelative)
-    allowed = std::max(allowed, step * pow2(quantization.bits - 1) / 100);
+    allowed = std::max(allowed, step * pow2(quantization.bits - 1) *
+                                    promise::kShareOfInt16);
   if (held.error <= allowed * (1 + pow2(-20)))
     return success();
   return refuse(
@@ -128,7 +130,8 @@ LogicalResult Lowering::checkErrorBound(Operation *op, const ScaledSum &held,
 LogicalResult Lowering::requireOrder(Operation *op, double error) {
   for (Value operand : op->getOperands())
     if (!constants.contains(operand) &&
-        error > analyses.ranges.finestStepOf(operand) * pow2(-8))
+        error > analyses.ranges.finestStepOf(operand) *
+                    budget::kComparedOperandSteps)
       return refuse(op, "cannot be exact, because an operand is only "
                         "approximated; quantize the operands");
   return success();

@@ -1,6 +1,17 @@
-#include "Rules/Carriers.h"
+// Takes floats across the boundaries of regions.
+//
+// Each join of floats gets a quantization, its carrier: a quantize before each
+// sender and a dequantize after each receiver. The other rules then need to
+// know nothing of control flow. The carrier is the first of these that exists:
+//
+//  1. the one quantization that all senders have;
+//  2. the one quantization that all receivers are given;
+//  3. int32 over everything that may be sent and can matter.
+
+#include "Lowering/Carriers.h"
 
 #include "Graph/Origins.h"
+#include "Transforms/Stages.h"
 #include "llvm/ADT/EquivalenceClasses.h"
 
 namespace mlir::tosa_rescale::qdq {
@@ -35,22 +46,6 @@ static SmallVector<Operation *> carry(const Join &join,
   return casts;
 }
 
-/// The values that depend on a float argument with no quantize between.
-static DenseSet<Value> findUnquantized(Operation *root, ArrayRef<Join> joins) {
-  auto joinOfSender = indexSenders(joins);
-  SetVector<Value> reached;
-  auto reach = [&](ValueRange values) {
-    reached.insert_range(llvm::make_filter_range(values, isFloat));
-  };
-  reach(root->getRegion(0).getArguments());
-  for (size_t i = 0; i < reached.size(); ++i)
-    for (OpOperand &use : reached[i].getUses()) {
-      const Join *join = joinOfSender.lookup(&use);
-      reach(join ? ValueRange(join->receivers) : use.getOwner()->getResults());
-    }
-  return {reached.begin(), reached.end()};
-}
-
 namespace {
 /// The joins that share an int32 carrier, so that a value which only passes
 /// through them is rounded once.
@@ -61,22 +56,20 @@ struct Group {
   bool computed = false;
   bool approximate = false;
   bool inLoop = false;
-  Carrier *carrier = nullptr;
+  int64_t id = 0;
 
   Quantization quantization() const {
     // With a power of two, adding a round constant on each trip is exact.
-    double step = pow2(ceilLog2(std::max(reach.magnitude(), 1e-30)) - 29);
+    double step =
+        pow2(ceilLog2(std::max(reach.magnitude(), 1e-30)) - kWorkingBits);
     return {step, 0,
             Interval::symmetric(std::ceil(reach.magnitude() / step) + 2), 32};
   }
 };
 } // namespace
 
-LogicalResult Carriers::insert(Operation *root) {
-  bool anyQuantized =
-      root->walk([](DequantizeOp) { return WalkResult::interrupt(); })
-          .wasInterrupted();
-  if (!anyQuantized)
+LogicalResult insertCarriers(func::FuncOp root) {
+  if (!containsOp<DequantizeOp>(root))
     return success();
   Analyses analyses(root);
   OriginFinder finder(analyses);
@@ -121,6 +114,7 @@ LogicalResult Carriers::insert(Operation *root) {
         group.computed || need.computed, group.approximate || need.approximate,
         group.inLoop || need.inLoop};
   }
+  int64_t groupCount = 0;
   for (auto &[join, narrow] : chosen) {
     if (narrow) {
       carry(*join, *narrow);
@@ -128,16 +122,15 @@ LogicalResult Carriers::insert(Operation *root) {
     }
     Group &group = groups[sharing.getLeaderValue(join)];
     Quantization quantization = group.quantization();
-    if (!group.carrier) {
-      group.carrier = &wide.emplace_back(
-          Carrier{group.inLoop, 0, group.approximate * kFunction});
-      // What a loop's later trips may bring.
-      if (group.inLoop)
-        group.carrier->error = std::max(4 * quantization.scale.scalar(),
-                                        group.computed * group.tolerance / 2);
-    }
+    if (!group.id)
+      group.id = ++groupCount;
+    Carrier carrier{group.inLoop, 0, group.approximate * kFunction};
+    // What a loop's later trips may bring.
+    if (group.inLoop)
+      carrier.error = std::max(4 * quantization.scale.scalar(),
+                               group.computed * group.tolerance / 2);
     for (Operation *cast : carry(*join, quantization))
-      ofCast[cast] = group.carrier;
+      Carriers::mark(cast, group.id, carrier);
   }
   return success();
 }

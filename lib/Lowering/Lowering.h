@@ -5,24 +5,24 @@
 // intact until the end, so the analyses stay true, an op with no rule keeps its
 // operands, and no folder can drop a quantize.
 
-#ifndef TOSA_RESCALE_RULES_LOWERING_H
-#define TOSA_RESCALE_RULES_LOWERING_H
+#ifndef TOSA_RESCALE_LOWERING_LOWERING_H
+#define TOSA_RESCALE_LOWERING_LOWERING_H
 
 #include "Emit/Arithmetic.h"
 #include "Graph/Analyses.h"
-#include "Rules/Carriers.h"
+#include "Graph/Elementwise.h"
+#include "Lowering/Carriers.h"
 
 namespace mlir::tosa_rescale::qdq {
 
 class Lowering {
 public:
-  Lowering(Analyses &analyses, Carriers &carriers, Builder &builder)
-      : analyses(analyses), constants(analyses.constants), carriers(carriers),
-        builder(builder) {}
+  Lowering(Analyses &analyses, Builder &builder)
+      : analyses(analyses), constants(analyses.constants), builder(builder) {}
 
   Analyses &analyses;
   Constants &constants;
-  Carriers &carriers;
+  Carriers carriers;
   Builder &builder;
 
   bool has(Value value) const {
@@ -73,44 +73,27 @@ private:
   DenseMap<Value, ScaledSum> sums;
 };
 
-/// A rule for one op. It runs only if the op is demanded and its inputs are
-/// bound.
+/// The base of a rule that only picks among its float operands' elements.
 template <typename Op>
-class Rule : public OpRewritePattern<Op> {
+class SelectionRule : public OpRule<Op, Kind::Selection> {
 public:
-  Rule(MLIRContext *context, Lowering &lowering, PatternBenefit benefit = 1)
-      : OpRewritePattern<Op>(context, benefit), lowering(lowering),
-        builder(lowering.builder), constants(lowering.constants) {}
+  using OpRule<Op, Kind::Selection>::OpRule;
 
-  LogicalResult matchAndRewrite(Op op, PatternRewriter &) const final {
-    // A rule of higher benefit has claimed the op, and failed.
-    return lowering.failures.contains(op) ? failure() : lower(op);
+  Interval range(ArrayRef<Interval> operands) override {
+    Interval hull{kInfinity, -kInfinity};
+    for (auto [operand, range] : llvm::zip(this->op->getOperands(), operands))
+      if (isFloat(operand))
+        hull = hull.hull(range);
+    return hull;
   }
-
-protected:
-  virtual LogicalResult lower(Op op) const = 0;
-
-  Lowering &lowering;
-  Builder &builder;
-  Constants &constants;
+  void demand(const Demand &demand, Inputs &inputs) override {
+    // Operands that need a common scale are rounded to it first.
+    Demand each = demand;
+    each.tolerance /= demand.target || movesData(this->op) ? 1 : 2;
+    inputs.needOperands(each);
+  }
 };
-
-/// Benefits, in the order in which `Demands` tries the same groups.
-enum Precedence { Primitive = 1, Linearity, Division, Whole, Tabulated };
-
-void populateCastRules(RewritePatternSet &, Lowering &);
-void populateArithmeticRules(RewritePatternSet &, Lowering &);
-void populateComparisonRules(RewritePatternSet &, Lowering &);
-void populateSelectionRules(RewritePatternSet &, Lowering &);
-void populateMovementRules(RewritePatternSet &, Lowering &);
-void populateResizeRules(RewritePatternSet &, Lowering &);
-void populateReductionRules(RewritePatternSet &, Lowering &);
-void populateConvolutionRules(RewritePatternSet &, Lowering &);
-void populateTableRules(RewritePatternSet &, Lowering &);
-void populateDivisionRules(RewritePatternSet &, Lowering &);
-void populateSoftmaxRules(RewritePatternSet &, Lowering &);
-void populateNormalizationRules(RewritePatternSet &, Lowering &);
 
 } // namespace mlir::tosa_rescale::qdq
 
-#endif // TOSA_RESCALE_RULES_LOWERING_H
+#endif // TOSA_RESCALE_LOWERING_LOWERING_H

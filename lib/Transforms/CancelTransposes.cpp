@@ -3,10 +3,14 @@
 // work in any layout are rebuilt on that operand and pass the note on, so that
 // the next transpose cancels it. Only an op that needs the layout gets a real
 // one.
+//
+// Upstream's --tosa-reduce-transposes cannot do this. It stops at a quant cast,
+// and here one follows nearly every op. Nor does it pass a concat, a slice, a
+// pad or a reduction.
 
 #include "Graph/Constants.h"
 #include "Graph/Elementwise.h"
-#include "Transforms/Prepare.h"
+#include "Transforms/Stages.h"
 
 namespace mlir::tosa_rescale::qdq {
 
@@ -112,7 +116,6 @@ private:
   bool isCandidate(Operation *op) {
     return op->getNumResults() == 1 && flow.contains(op->getResult(0)) &&
            !constants.contains(op->getResult(0)) &&
-           !pinned.contains(op->getResult(0)) &&
            typeOf(op->getResult(0)).hasStaticShape() &&
            llvm::all_of(op->getOperandTypes(), [](Type type) {
              auto tensor = dyn_cast<TensorType>(type);
@@ -120,29 +123,10 @@ private:
            });
   }
 
-  /// A softmax or a normalization is only recognized in one layout.
-  void pinComposite(Operation *last) {
-    std::optional<Reduction> over = matchSoftmax(last, constants);
-    if (!over)
-      over = matchLogSumExp(last);
-    if (auto norm = matchNormalization(last, constants))
-      over = norm->over;
-    SmallVector<Value> pending;
-    if (over)
-      pending.push_back(last->getResult(0));
-    while (!pending.empty()) {
-      Value value = pending.pop_back_val();
-      if (value != over->input && !constants.contains(value) &&
-          value.getDefiningOp() && pinned.insert(value).second)
-        llvm::append_range(pending, value.getDefiningOp()->getOperands());
-    }
-  }
-
   /// A note is worth passing on if it may meet a transpose, or shrink to one
   /// that is free.
   void findWanted(Block &block) {
     for (Operation &op : llvm::reverse(block)) {
-      pinComposite(&op);
       if (!isCandidate(&op))
         continue;
       Value result = op.getResult(0);
@@ -284,7 +268,7 @@ private:
   DenseSet<Value> flow;
   Constants constants;
   OpBuilder builder;
-  DenseSet<Value> wanted, pinned;
+  DenseSet<Value> wanted;
   DenseMap<Value, Permuted> notes;
   DenseMap<std::pair<Value, Attribute>, Value> emitted;
 };

@@ -1,0 +1,6 @@
+set(LLVM_TARGET_DEFINITIONS Composites.td)
+mlir_tablegen(Composites.h.inc -gen-op-decls)
+mlir_tablegen(Composites.cpp.inc -gen-op-defs)
+mlir_tablegen(CompositeDialect.h.inc -gen-dialect-decls)
+mlir_tablegen(CompositeDialect.cpp.inc -gen-dialect-defs)
+add_public_tablegen_target(TosaRescaleCompositesIncGen)
