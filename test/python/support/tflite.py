@@ -40,7 +40,7 @@ class Model:
         return self.tensor(shape, reach * self.random.integers(64, 84) / 64 / steps, dtype=dtype)
 
     def exactly(self, shape, reach):
-        """For the result of an op whose gain Vela and the kernels divide in different precisions."""
+        """For a result whose gain Vela and the kernels would round differently."""
         return self.tensor(shape, reach / (np.iinfo(self.dtype).max + 1))
 
     def like(self, source, shape=None):
