@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from .api import run_pipeline as run_pipeline
     from .arm.reference import run_tosa as run_tosa
     from .compiled import Compiled as Compiled
-    from .compiled import State as State
+    from .firmware import Firmware as Firmware
+    from .npu import run_npu as run_npu
     from .ports import Port as Port
+    from .ports import State as State
     from .proof import check as check
     from .quantizer import quantize as quantize
     from .reporting import report as report
@@ -23,21 +25,32 @@ if TYPE_CHECKING:
 
 _MODULE_OF = {
     "Compiled": "compiled",
+    "Firmware": "firmware",
     "Port": "ports",
-    "State": "compiled",
+    "State": "ports",
     "Verification": "verification",
     "check": "proof",
     "compile": "api",
     "quantize": "quantizer",
     "report": "reporting",
+    "run_npu": "npu",
     "run_pipeline": "api",
     "run_tosa": "arm.reference",
     "verify": "verification",
 }
 
 # `import *` leaves out what needs torch.
-__all__ = ["CompileError", "Compiled", "Error", "InputError", "Port", "RunError", "State"]
-__all__ += ["check", "compile", "report", "run_pipeline", "run_tosa"]
+__all__ = [
+    "CompileError",
+    "Compiled",
+    "Error",
+    "Firmware",
+    "InputError",
+    "Port",
+    "RunError",
+    "State",
+]
+__all__ += ["check", "compile", "report", "run_npu", "run_pipeline", "run_tosa"]
 
 
 def __dir__() -> list[str]:

@@ -1,29 +1,28 @@
 """The result of a compile."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from .arm import flatbuffer
 from .arm.reference import Runner
 from .files import StrPath, atomic_output, suffix_of
 from .native import parse
-from .options import DEFAULT_TIMEOUT_SECONDS, OUTPUT_SUFFIXES
-from .ports import Array, Port, in_order
+from .options import OUTPUT_SUFFIXES, VELA_TIMEOUT_SECONDS
+from .ports import Port, State
+from .running.runnable import Codes, Runnable
+
+if TYPE_CHECKING:
+    from .firmware import Firmware
 
 
 @dataclass(frozen=True, eq=False)
-class State:
-    """An output whose codes are the next frame's codes of an input."""
+class Compiled(Runnable):
+    """An integer-only TOSA 1.0 graph that is proved free of overflow.
 
-    name: str
-    input: int
-    output: int
-    initial: Array = field(repr=False)  # The input's codes at the first frame.
-
-
-@dataclass(frozen=True, eq=False)
-class Compiled:
-    """An integer-only TOSA 1.0 graph that is proved free of overflow."""
+    It runs on Arm's reference model.
+    """
 
     name: str
     target: str
@@ -53,35 +52,37 @@ class Compiled:
             else:
                 file.write(self.bytecode)
 
-    def run(
-        self, *inputs: object, timeout: float = DEFAULT_TIMEOUT_SECONDS, **named: object
-    ) -> Array | tuple[Array, ...]:
-        """Runs the graph on the reference model, with real values in and out.
+    def build(
+        self,
+        accelerator: str,
+        *,
+        system_config: str | None = None,
+        memory_mode: str | None = None,
+        config: StrPath | None = None,
+        samples: Iterable[Any] | None = None,
+        timeout: float = VELA_TIMEOUT_SECONDS,
+    ) -> "Firmware":
+        """Runs Vela, and checks its result on the simulated NPU against the reference model.
 
-        Takes NumPy arrays or torch tensors, in order or by name. Returns an array, or a tuple for
-        several outputs. Raises `RunError` after `timeout` seconds.
+        `accelerator`, `system_config` and `memory_mode` are Vela's names; `config` is the path of
+        an `.ini` that defines more. The check uses the first of `samples`, if given, beside inputs
+        of its own. `timeout` limits Vela, and each run of the check.
         """
-        values = in_order(inputs, named, [port.name for port in self.inputs])
-        codes = [port.quantize(x) for port, x in zip(self.inputs, values, strict=True)]
-        results = zip(self.outputs, self._run(codes, timeout), strict=True)
-        return _one_or_tuple([port.dequantize(result) for port, result in results])
+        from .arm.vela_settings import choose_settings
+        from .firmware import build, require_suitable
 
-    def run_codes(
-        self, *inputs: object, timeout: float = DEFAULT_TIMEOUT_SECONDS, **named: object
-    ) -> Array | tuple[Array, ...]:
-        """Like `run`, with the integer codes that the device would take and return."""
-        values = in_order(inputs, named, [port.name for port in self.inputs])
-        codes = [port.checked_codes(x) for port, x in zip(self.inputs, values, strict=True)]
-        return _one_or_tuple(self._run(codes, timeout))
+        require_suitable(accelerator, self.target)
+        settings = choose_settings(accelerator, system_config, memory_mode, config)
+        return build(self, settings, samples, timeout)
 
     @cached_property
-    def _runner(self) -> Runner:
+    def runner(self) -> Runner:
         return Runner(self.flatbuffer, self.name)
 
-    def _run(self, codes: list[Array], timeout: float) -> list[Array]:
-        results = self._runner.run(*codes, timeout=timeout)
-        return [r.astype(port.dtype) for port, r in zip(self.outputs, results, strict=True)]
+    def _execute(self, codes: Codes, timeout: float) -> Codes:
+        return self.runner.run(*codes, timeout=timeout)
 
+    def _execute_many(self, rows: Iterator[Codes], count: int, timeout: float) -> Iterator[Codes]:
+        from .running.many import run_many
 
-def _one_or_tuple(arrays: list[Array]) -> Array | tuple[Array, ...]:
-    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+        return run_many(self.runner, rows, count, timeout, self.bytecode)

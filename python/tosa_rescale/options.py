@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from .errors import InputError
 
-TARGETS = ("tosa", "ethos-u55", "ethos-u85")
+TARGETS = ("tosa", "ethos-u55", "ethos-u65", "ethos-u85")  # A test holds it to native.TARGETS.
 ACCELERATORS = (  # Vela's names: the family, then the products in a cycle.
     *(f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)),
     *(f"ethos-u65-{macs}" for macs in (256, 512)),
@@ -12,7 +12,10 @@ ACCELERATORS = (  # Vela's names: the family, then the products in a cycle.
 )
 IO_LAYOUTS = ("source", "nhwc")
 MLIR_SUFFIXES = (".mlir", ".mlirbc")
+SOURCE_SUFFIXES = (".pt2", *MLIR_SUFFIXES)
+VELA_SUFFIXES = (".tflite", ".npz")
 OUTPUT_SUFFIXES = (".tosa", *MLIR_SUFFIXES)
+FIRMWARE_SUFFIXES = (".tflite", ".pte", ".h")
 ARRAY_SUFFIXES = (".npz", ".npy")
 
 DEFAULT_TIMEOUT_SECONDS = 120.0

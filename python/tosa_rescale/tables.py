@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from .ports import Port
+import numpy as np
+
+from .ports import Port, State
 
 IDENTICAL_DB = 200.0  # The SQNR that stands for no difference, since JSON has no infinity.
 _MAX_CHANNELS_SHOWN = 4
@@ -38,6 +40,16 @@ def port_table(
         for index, port in enumerate(ports)
     ]
     return ["port", "name", "shape", "dtype", "scale", "zero point"], rows
+
+
+def state_table(states: Sequence[State]) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows that say which codes firmware copies back, and how they start."""
+    rows = []
+    for state in states:
+        codes = np.unique(state.initial)
+        first = f"all {codes[0]}" if codes.size == 1 else "in the .h, and with --json"
+        rows.append([state.name, f"output {state.output}", f"input {state.input}", first])
+    return ["state", "from", "to", "first codes"], rows
 
 
 def _parameter(value: float | tuple[float, ...] | None, axis: int | None) -> str:

@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -39,16 +40,22 @@ class Runner:
     def __init__(self, content: bytes, name: str) -> None:
         self._name = name
         self.inputs, self.outputs = flatbuffer.signature(content, name)
-        if flatbuffer.has_loop(content, name):
+        self.has_loop = flatbuffer.has_loop(content, name)
+        if self.has_loop:
             from .long_loops import without_trip_limit
 
             content = without_trip_limit(content, name)
             self.inputs, self.outputs = flatbuffer.signature(content, name)
-        self._content = content
+        self.content = content
+
+    def stored(self, inputs: Sequence[object]) -> list[Array]:
+        """The inputs, checked and in the graph's own types."""
+        in_order(inputs, {}, [tensor.name for tensor in self.inputs])
+        return list(map(_stored, inputs, self.inputs))
 
     def run(self, *inputs: object, timeout: float) -> list[Array]:
         require_timeout(timeout)
-        in_order(inputs, {}, [tensor.name for tensor in self.inputs])
+        arrays = self.stored(inputs)
         input_files = [f"input_{index}.npy" for index in range(len(self.inputs))]
         output_files = [f"output_{index}.npy" for index in range(len(self.outputs))]
         description = {
@@ -60,9 +67,9 @@ class Runner:
         }
         with tempfile.TemporaryDirectory(prefix="tosa-rescale-") as temporary:
             directory = Path(temporary)
-            for file, tensor, values in zip(input_files, self.inputs, inputs, strict=True):
-                np.save(directory / file, _stored(values, tensor))
-            (directory / "graph.tosa").write_bytes(self._content)
+            for file, array in zip(input_files, arrays, strict=True):
+                np.save(directory / file, array)
+            (directory / "graph.tosa").write_bytes(self.content)
             (directory / "desc.json").write_text(json.dumps(description))
             _run_model(directory, self._name, timeout)
             return [

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,8 +18,14 @@ from ..errors import RunError
 from ..options import VELA_TIMEOUT_SECONDS, require_timeout
 from .vela_settings import Settings, choose_settings
 
-# The accelerator that stands for each target in estimates.
-NPUS = {"ethos-u55": "ethos-u55-128", "ethos-u85": "ethos-u85-256"}
+# The accelerator that stands for each target in estimates. The U85 has all of plain TOSA's ops.
+USUAL_ACCELERATORS = {
+    "ethos-u55": "ethos-u55-128",
+    "ethos-u65": "ethos-u65-256",
+    "ethos-u85": "ethos-u85-256",
+    "tosa": "ethos-u85-256",
+}
+NPUS = ("ethos-u55", "ethos-u85")  # The targets with forms and costs of their own.
 
 _OUTPUT_FILES = {"tflite": "graph_vela.tflite", "raw": "graph_vela.npz"}
 _MAX_MESSAGE_LENGTH = 600
@@ -58,7 +65,7 @@ def is_installed() -> bool:
 
 def estimate(flatbuffer: bytes, target: str) -> Program:
     """Compiles the graph for the accelerator that stands for `target`."""
-    return run_vela(flatbuffer, NPUS[target], output_format="raw")
+    return run_vela(flatbuffer, USUAL_ACCELERATORS[target])
 
 
 def run_vela(
@@ -134,10 +141,7 @@ os.register_at_fork(after_in_child=_idle_servers.clear)
 
 
 def _request(request: list[object]) -> int:
-    try:
-        server = _idle_servers.pop()
-    except IndexError:
-        server = _start_server()
+    server = _take_server()
     assert server.stdin and server.stdout
     try:
         print(json.dumps(request), file=server.stdin, flush=True)
@@ -151,7 +155,11 @@ def _request(request: list[object]) -> int:
     return code
 
 
-def _start_server() -> subprocess.Popen[str]:
+def _take_server() -> subprocess.Popen[str]:
+    with suppress(IndexError):
+        while (server := _idle_servers.pop()).poll() is not None:
+            _stop(server)  # Something killed it while it waited.
+        return server
     return subprocess.Popen(
         # -P keeps the script's neighbours, such as this file, from hiding Vela's modules.
         [sys.executable, "-P", Path(__file__).with_name("vela_server.py")],
@@ -166,7 +174,8 @@ def _start_server() -> subprocess.Popen[str]:
 
 def _stop(server: subprocess.Popen[str]) -> str:
     """Ends the server with the compile that it runs, and returns the end of its error output."""
-    os.killpg(server.pid, signal.SIGKILL)
+    if server.poll() is None:
+        os.killpg(server.pid, signal.SIGKILL)
     return server.communicate()[1].strip()[-_MAX_MESSAGE_LENGTH:]
 
 

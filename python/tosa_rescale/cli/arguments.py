@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 
 from ..options import (
+    ACCELERATORS,
     ARRAY_SUFFIXES,
     DEFAULT_TIMEOUT_SECONDS,
     DEFAULT_TOLERANCE_STEPS,
+    FIRMWARE_SUFFIXES,
     IO_LAYOUTS,
     OUTPUT_SUFFIXES,
     TARGETS,
+    VELA_TIMEOUT_SECONDS,
 )
 
 _SOURCE = "a quantized model: .pt2, .mlir or .mlirbc"
@@ -23,7 +26,7 @@ _SAMPLES = (
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tosa-rescale",
-        description="Compile quantized PyTorch models and QDQ MLIR to integer-only TOSA.",
+        description="Take PyTorch, ONNX and MLIR models to integer TOSA, and on to Arm Ethos-U.",
         epilog="Exit status: 0 for success, 1 for bad input or a failed check, 2 for bad usage.",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
@@ -34,9 +37,20 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         command.add_argument("input", metavar="INPUT", help=source)
         return command
 
+    _build(
+        add_command(
+            "build", "make a file that an Ethos-U board runs", f"a float model, or {_SOURCE}"
+        )
+    )
     _quantize(add_command("quantize", "quantize a float model", "a float model: .pt2"))
     _compile(add_command("compile", "lower a quantized model to integer TOSA", _SOURCE))
-    _run(add_command("run", "run on the TOSA reference model", f"{_SOURCE}; or a .tosa"))
+    _run(
+        add_command(
+            "run",
+            "run on the TOSA reference model or the simulated NPU",
+            f"{_SOURCE}; a .tosa; or Vela's .tflite or .npz",
+        )
+    )
     _verify(add_command("verify", "find where accuracy is lost", "a quantized model: .pt2"))
     _report(add_command("report", "write an HTML page on errors, rescales and cycles", _SOURCE))
     _add_json(
@@ -52,10 +66,35 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
+def _build(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--accelerator",
+        required=True,
+        type=str.lower,
+        choices=ACCELERATORS,
+        metavar="NPU",
+        help="one of %(choices)s",
+    )
+    _add_output(command, FIRMWARE_SUFFIXES, may_repeat=True)
+    _add_quantizer(command, is_required=False)
+    _add_io_layout(command)
+    command.add_argument("--config", metavar="INI", help="a Vela configuration of your system")
+    command.add_argument("--system-config", metavar="NAME", help="a System_Config section's name")
+    command.add_argument("--memory-mode", metavar="NAME", help="a Memory_Mode section's name")
+    _add_timeout(command, VELA_TIMEOUT_SECONDS, "Vela, and for each run of the check")
+    _add_json(command)
+
+
 def _quantize(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--calibration", required=True, nargs="+", metavar="DATA", help=_SAMPLES)
     _add_output(command, [".pt2"])
     _add_target(command)
+    _add_quantizer(command, is_required=True)
+
+
+def _add_quantizer(command: argparse.ArgumentParser, is_required: bool) -> None:
+    command.add_argument(
+        "--calibration", required=is_required, nargs="+", metavar="DATA", help=_SAMPLES
+    )
     command.add_argument(
         "--activations",
         choices=["auto", "int8", "int16"],
@@ -135,14 +174,22 @@ def _add_comparison(command: argparse.ArgumentParser, inputs_required: bool) -> 
     _add_timeout(command)
 
 
-def _add_output(command: argparse.ArgumentParser, suffixes: Sequence[str]) -> None:
+def _add_output(
+    command: argparse.ArgumentParser, suffixes: Sequence[str], may_repeat: bool = False
+) -> None:
     def path(text: str) -> str:
         if PurePath(text).suffix.lower() not in suffixes:
             raise argparse.ArgumentTypeError(f"'{text}' must end in {' or '.join(suffixes)}")
         return text
 
     command.add_argument(
-        "-o", "--output", required=True, type=path, metavar="OUT", help=" or ".join(suffixes)
+        "-o",
+        "--output",
+        required=True,
+        type=path,
+        action="append" if may_repeat else "store",
+        metavar="OUT",
+        help=" or ".join(suffixes) + ("; may be repeated" if may_repeat else ""),
     )
 
 
@@ -163,13 +210,17 @@ def _add_json(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def _add_timeout(command: argparse.ArgumentParser) -> None:
+def _add_timeout(
+    command: argparse.ArgumentParser,
+    default: float = DEFAULT_TIMEOUT_SECONDS,
+    limited: str = "each run",
+) -> None:
     command.add_argument(
         "--timeout",
         type=_number(float, 0.001),
-        default=DEFAULT_TIMEOUT_SECONDS,
+        default=default,
         metavar="SECONDS",
-        help="the time limit for each run of the reference model (default: %(default)g)",
+        help=f"the time limit for {limited} (default: %(default)g)",
     )
 
 

@@ -1,56 +1,35 @@
 """What each subcommand does. Each returns the exit status."""
 
-import json
-import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from ..api import compile
-from ..arm.flatbuffer import Tensor
-from ..arm.reference import Runner
-from ..errors import InputError
-from ..files import atomic_output, read_input, suffix_of
-from ..options import MLIR_SUFFIXES
-from ..ports import Array, Port
+from ..files import atomic_output, suffix_of
 from ..proof import check
-from ..samples import load_samples, save_arrays
-from ..sources import read_program
-from ..tables import format_table, port_table
+from ..tables import format_table, port_table, state_table
+from .models import quantize_program, read_model
+from .output import check_output, ports_json, print_json
 from .proof_text import describe_proof
 
 
-class _Input(NamedTuple):
-    name: str
-    shape: tuple[int, ...]
+def _build(arguments: Namespace) -> int:
+    from .build import build
+
+    return build(arguments)
+
+
+def _run(arguments: Namespace) -> int:
+    from .run import run
+
+    return run(arguments)
 
 
 def _quantize(arguments: Namespace) -> int:
-    _check_output(arguments)
-    program = read_program(arguments.input)
+    check_output(arguments.output, arguments)
+    quantized = quantize_program(read_model(arguments), arguments, arguments.target)
     import torch
-    from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-    from ..quantizer import quantize
-
-    user_inputs = program.graph_signature.user_inputs
-    examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
-    inputs = [
-        # A dynamic dimension counts as the size that it was exported with.
-        _Input(name, tuple(map(optimization_hint, example.shape)))
-        for name in user_inputs
-        if isinstance(example := examples.get(name), torch.Tensor)
-    ]
-    aim = {} if arguments.target_sqnr is None else {"target_sqnr": arguments.target_sqnr}
-    quantized = quantize(
-        program,
-        load_samples(arguments.calibration, inputs, short_batch=True).rows,
-        arguments.activations,
-        target=arguments.target,
-        overrides=dict(arguments.override),
-        **aim,
-    )
     with atomic_output(arguments.output) as file:
         torch.export.save(quantized, file)
     print(f"Wrote {arguments.output}")
@@ -58,79 +37,26 @@ def _quantize(arguments: Namespace) -> int:
 
 
 def _compile(arguments: Namespace) -> int:
-    _check_output(arguments)
+    check_output(arguments.output, arguments)
     compiled = compile(arguments.input, arguments.target, io_layout=arguments.io_layout)
     compiled.save(arguments.output)
     if arguments.json:
-        _print_json(
-            {
-                "file": arguments.output,
-                "target": compiled.target,
-                "inputs": [port.to_json() for port in compiled.inputs],
-                "outputs": [port.to_json() for port in compiled.outputs],
-            }
-        )
+        print_json({"file": arguments.output, "target": compiled.target, **ports_json(compiled)})
     else:
         print(f"Wrote {arguments.output} for target {compiled.target}")
         print(format_table(*port_table(compiled.inputs, compiled.outputs)))
+        if compiled.state:
+            print(format_table(*state_table(compiled.state)))
     return 0
 
 
 def _check(arguments: Namespace) -> int:
     proof = check(arguments.input)
     if arguments.json:
-        _print_json(proof)
+        print_json(proof)
     else:
         print(describe_proof(proof, arguments.input))
     return 0 if proof["proven"] else 1
-
-
-def _run(arguments: Namespace) -> int:
-    from tqdm import tqdm
-
-    _check_output(arguments)
-    graph: Any
-    if suffix_of(arguments.input, (".pt2", *MLIR_SUFFIXES, ".tosa")) == ".tosa":
-        graph = Runner(read_input(arguments.input), arguments.input)
-        run = graph.run
-    else:
-        graph = compile(arguments.input, arguments.target, io_layout=arguments.io_layout)
-        run = graph.run_codes if arguments.codes else graph.run
-    names = [port.name for port in graph.outputs]
-    if len(names) != 1 and Path(arguments.output).suffix.lower() == ".npy":
-        raise InputError(f"the graph has {len(names)} outputs, so they need a .npz, not a .npy")
-    if graph.inputs and not arguments.inputs:
-        raise InputError(f"give --inputs for {', '.join(port.name for port in graph.inputs)}")
-    samples = load_samples(arguments.inputs, graph.inputs)
-    _check_kind_of_values(graph.inputs, samples.rows[0], arguments.codes)
-    results = [
-        run(*row, timeout=arguments.timeout)
-        for row in tqdm(samples.rows, desc="run", unit="sample", leave=False, disable=None)
-    ]
-    rows = [result if isinstance(result, tuple | list) else (result,) for result in results]
-    arrays = [samples.join(column) for column in zip(*rows, strict=True)]
-    save_arrays(arguments.output, names, arrays)
-    shapes = (f"{name} {x.dtype} {x.shape}" for name, x in zip(names, arrays, strict=True))
-    print(f"Wrote {arguments.output}: {', '.join(shapes)}")
-    return 0
-
-
-def _check_kind_of_values(
-    ports: Sequence[Port | Tensor], row: Sequence[Array], are_codes: bool
-) -> None:
-    for port, array in zip(ports, row, strict=True):
-        if isinstance(port, Tensor):
-            if array.dtype.kind == "f":
-                raise InputError(
-                    "a .tosa holds no scales, so it takes integer codes; for real values, run"
-                    " the model that it was compiled from"
-                )
-        elif not are_codes and port.scale is not None and array.dtype == port.dtype:
-            print(
-                f"warning: the {array.dtype} array for '{port.name}' is read as real values;"
-                " pass --codes if it holds codes",
-                file=sys.stderr,
-            )
 
 
 def _verify(arguments: Namespace) -> int:
@@ -140,14 +66,14 @@ def _verify(arguments: Namespace) -> int:
 
     result = verify(program, arguments.inputs, min_sqnr=arguments.min_sqnr, **_options(arguments))
     if arguments.json:
-        _print_json(result.to_json())
+        print_json(result.to_json())
     else:
         print(result)
     return 0 if result.passed else 1
 
 
 def _report(arguments: Namespace) -> int:
-    _check_output(arguments)
+    check_output(arguments.output, arguments)
     from ..reporting import report
 
     report(arguments.input, arguments.output, arguments.inputs, **_options(arguments))
@@ -160,21 +86,8 @@ def _options(arguments: Namespace) -> dict[str, Any]:
     return {**shared, "max_samples": arguments.samples}
 
 
-def _check_output(arguments: Namespace) -> None:
-    """Refuses before the work, not after it."""
-    output = Path(arguments.output)
-    if not output.parent.is_dir():
-        raise InputError(f"{output}: error: cannot write it: there is no folder {output.parent}")
-    for source in (arguments.input, *(getattr(arguments, "inputs", None) or ())):
-        if output.exists() and Path(source).exists() and output.samefile(source):
-            raise InputError(f"{output}: error: the output would replace an input")
-
-
-def _print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
-
-
 COMMANDS: dict[str, Callable[[Namespace], int]] = {
+    "build": _build,
     "check": _check,
     "compile": _compile,
     "quantize": _quantize,

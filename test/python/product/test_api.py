@@ -102,7 +102,7 @@ def test_a_failed_save_keeps_the_old_file(add_file, monkeypatch, failure):
 
     path = add_file.with_name("out.tosa")
     path.write_bytes(b"old")
-    monkeypatch.setattr("tosa_rescale.flatbuffer.serialize", fail)
+    monkeypatch.setattr("tosa_rescale.arm.flatbuffer.serialize", fail)
     with pytest.raises(type(failure)):
         tosa_rescale.compile(add_file).save(path)
     assert path.read_bytes() == b"old"

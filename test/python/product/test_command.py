@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tosa_rescale
+from tosa_rescale import native, options
 from support import Graph, compile_source, i8
 from support.regions import while_loop
 
@@ -35,6 +36,10 @@ def test_help_loads_nothing_heavy(python):
     assert (process.returncode, "verify" in process.stdout) == (0, True)
     assert "tosa_rescale.cli" in imported(process)
     assert not {"numpy", "torch", "tosa_rescale._native"} & imported(process)
+
+
+def test_the_help_offers_the_compilers_targets():
+    assert tuple(native.TARGETS) == options.TARGETS
 
 
 def test_mlir_input_never_imports_torch(python, add_file):

@@ -92,3 +92,11 @@ def test_mlir_without_inputs_or_vela(command, add_file, monkeypatch):
     for *_, gain, multiplier, shift, _, _, _, source in rows:
         assert float(gain) == pytest.approx(int(multiplier) / 2 ** int(shift), rel=1e-3)
         assert source.startswith("add.mlir:")
+
+
+def test_the_page_gives_flash_and_the_simulators_verdict(html, add_file, monkeypatch):
+    assert "KiB of flash" in html
+    assert '<b class="good">bit-exact</b>' in html
+    monkeypatch.setattr("tosa_rescale.npu.Simulator.run", lambda _, *codes, timeout: codes[:1])
+    tosa_rescale.report(add_file, add_file.with_name("page.html"), target="ethos-u65")
+    assert "differs from the reference model" in add_file.with_name("page.html").read_text("utf-8")
