@@ -1,6 +1,6 @@
-"""Trains a small residual CNN on scikit-learn's digits, and compiles it to integer TOSA.
+"""Trains a small residual CNN on scikit-learn's digits, and builds it for an Ethos-U55.
 
-Usage: python examples/digits.py [OUTPUT.tosa]
+Usage: python examples/digits.py [OUTPUT.tflite]
 """
 
 import sys
@@ -59,16 +59,19 @@ def main(output: Path) -> None:
     )
     model = train(train_images, train_labels)
 
-    quantized = tosa_rescale.quantize(model, train_images[:100].split(1))
-    compiled = tosa_rescale.compile(quantized)
+    quantized = tosa_rescale.quantize(model, train_images[:100].split(1), target="ethos-u55")
+    firmware = tosa_rescale.compile(quantized, target="ethos-u55").build("ethos-u55-128")
     output.parent.mkdir(parents=True, exist_ok=True)
-    compiled.save(output)
+    firmware.save(output)
+    print(
+        f"wrote {output}: {firmware.cycles:,} cycles by Vela's estimate,"
+        f" {firmware.sram_bytes:,} bytes of SRAM, {firmware.flash_bytes:,} of flash"
+    )
 
-    logits = torch.cat([torch.tensor(compiled.run(image)) for image in test_images.split(1)])
+    logits = torch.cat([torch.tensor(result) for result in firmware.run_many(test_images)])
     print(f"float accuracy:   {accuracy(model(test_images), test_labels):.1%}")
-    print(f"integer accuracy: {accuracy(logits, test_labels):.1%} on the TOSA reference model")
-    print(f"wrote {output}")
+    print(f"integer accuracy: {accuracy(logits, test_labels):.1%} on a simulated Ethos-U55")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/digits.tosa"))
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/digits.tflite"))

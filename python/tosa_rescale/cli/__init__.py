@@ -1,5 +1,6 @@
 """The `tosa-rescale` command. It exits 0, 1 for bad input or a failed check, or 2 for bad usage."""
 
+import gc
 import io
 import logging
 import os
@@ -14,6 +15,8 @@ from ..extras import explain_missing_extra
 from .arguments import parse_arguments
 
 _TRACEBACK_VARIABLE = "TOSA_RESCALE_TRACEBACK"
+# About as many as torch's modules make. At Python's 700, a compile spends 0.3 s on rescans.
+_OBJECTS_BETWEEN_COLLECTIONS = 300_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # As an exception, it lets temporary files and child processes be cleaned up.
     previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     logging.disable(logging.WARNING)
+    previous_thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         with warnings.catch_warnings(), explain_missing_extra():
             warnings.simplefilter("ignore")
@@ -46,6 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(_message(error, arguments.input), file=sys.stderr)
         return 1
     finally:
+        gc.set_threshold(*previous_thresholds)
         logging.disable(logging.NOTSET)
         signal.signal(signal.SIGTERM, previous_handler)
 

@@ -1,6 +1,7 @@
 """`tosa-rescale build`."""
 
 from argparse import Namespace
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +28,7 @@ def build(arguments: Namespace) -> int:
     choose_settings(arguments.accelerator, **system)  # Refuses before the quantizer's minutes.
     target = family_of(arguments.accelerator)
     compiled = compile(_quantized(arguments, target), target, io_layout=arguments.io_layout)
+    compiled = replace(compiled, name=arguments.input)
     samples = [_first_sample(compiled, arguments)] if arguments.calibration else None
     firmware = compiled.build(
         arguments.accelerator, **system, samples=samples, timeout=arguments.timeout

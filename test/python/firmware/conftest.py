@@ -6,7 +6,8 @@ import pytest
 
 import tosa_rescale
 
-# A filtered frame, less the last such difference. Names are hostile, and two of them make the same C identifier.
+# A filtered frame, less the last such difference.
+# Its names are hostile, and two of them make the same C identifier.
 FILTER = r"""
 !x = !quant.uniform<u8:f32, 0.02:128>
 !w = !quant.uniform<i8:f32, 0.01>

@@ -121,7 +121,7 @@ def test_bad_options(u55, accelerator, options, message):
 def test_vela_may_hang_crash_or_die(u55):
     with pytest.raises(RunError, match=r"did not finish in 0\.0001 s"):
         vela.run_vela(u55.flatbuffer, "ethos-u55-128", timeout=1e-4)
-    with pytest.raises(RunError, match="Vela (crashed|refused)"):
+    with pytest.raises(RunError, match=r"Vela (crashed|refused)"):
         vela.run_vela(u55.flatbuffer[:200], "ethos-u55-128")
     server = vela._idle_servers[-1]
     os.kill(server.pid, signal.SIGKILL)

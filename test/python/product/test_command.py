@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import tosa_rescale
-from tosa_rescale import native, options
 from support import Graph, compile_source, i8
 from support.regions import while_loop
+from tosa_rescale import native, options
 
 LEFT = np.array([[1.0, -2.0, 0.35, 6.0], [0, 0, 0, 0]])
 RIGHT = np.array([[0.4, 2.0, -2.1, 2.5], [0, 0, 0, 0.7]])
