@@ -16,7 +16,9 @@ from torch.fx import Node
 from .output_parts import find_parts
 
 # A sample that is quieter than this share of the median energy is judged as if it were that loud.
-_QUIETEST_SHARE = 0.01
+_QUIETEST_SHARE = 0.001
+# Probabilities that are all tiny say no, whatever their digits. They count as one of this size.
+_LEAST_PROBABILITY = 0.1
 # Masks are usually -10,000 or less, and dwarf the values that they are mixed with.
 MASK_CEILING = -1000.0
 MASK_RATIO = 100.0
@@ -107,11 +109,13 @@ class Reference:
             self._parts.append(find_parts(values, results[index] if results else None))
             energies = torch.stack([self._sums(index, x.double().square()) for x in values])
             # A few values may all be near zero by chance, so a small part gets a higher floor.
-            share = (1 / self._parts[index].labels.bincount()).clamp(min=_QUIETEST_SHARE)
+            share = (self._parts[index].labels.bincount() ** -2.0).clamp(min=_QUIETEST_SHARE)
             typical = energies.masked_fill(energies == 0, math.nan).nanmedian(0).values
-            signals.append(torch.maximum(energies, share * typical))
+            least = self._parts[index].is_probability * _LEAST_PROBABILITY**2
+            signals.append(energies.maximum(share * typical).maximum(least))
         # A part that is zero in every sample has no signal to lose, and gets no weight.
         self._weights = [(1 / signal).nan_to_num(0, 0, 0) for signal in signals]
+        self.part_count = sum(len(parts.names) for parts in self._parts)
 
     def _sums(self, output: int, squares: Tensor) -> Tensor:
         labels, names = self._parts[output].labels, self._parts[output].names

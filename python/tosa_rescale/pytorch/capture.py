@@ -14,7 +14,8 @@ from torch.utils import _pytree as pytree
 
 from ..errors import Diagnostic, InputError
 from .decompositions import decomposition_table
-from .flat import Flat, Signature, flatten, unflatten
+from .export import unflatten
+from .flat import Flat, Signature, flatten
 from .graphs import (
     argument_of,
     dynamic_shape_of,

@@ -1,16 +1,12 @@
 """A program as a pure function of flat inputs, and the way back."""
 
 import copy
-import re
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
 from torch.utils import _pytree as pytree
 
 from ..errors import InputError
@@ -24,7 +20,7 @@ from .graphs import (
     walk,
 )
 from .origins import make_portable
-from .state import Feedback, note_ties, noted_ties
+from .state import Feedback, noted_ties
 
 # In a program's meta["custom"], for names that are no Python identifiers:
 # {"inputs": [...], "outputs": [...]}, with one for each of the model's own.
@@ -148,39 +144,3 @@ def flatten(program: ExportedProgram) -> Flat:
     for node in walk(module):
         make_portable(node)
     return Flat(module, tuple(state))
-
-
-def unflatten(
-    module: GraphModule, state: Sequence[Feedback], signature: Signature, example: Sequence[Any]
-) -> ExportedProgram:
-    """Exports a flat graph as a program that is called like the original, and has its buffers."""
-    graph, copies = Graph(), dict[Node, Node]()
-    attributes = {str(x.target): attribute_of(x) for x in module.graph.find_nodes(op="get_attr")}
-    placeholders, results = placeholders_of(module), results_of(module)
-    buffers = {placeholders[x.input]: x for x in state if x.is_buffer}
-    held = {}
-    for node in list(module.graph.nodes)[:-1]:
-        if node not in buffers:
-            copies[node] = graph.node_copy(node, copies.__getitem__)
-            continue
-        name = buffers[node].name
-        if not re.fullmatch(r"[\w.]+", name) or name.partition(".")[0] in attributes:
-            name = f"state_{node.name}"
-        attributes[name] = buffers[node].initial.clone()
-        held[node] = graph.get_attr(name)
-        # Whatever still reads the old value must not see the update.
-        copies[node] = graph.call_function(torch.ops.aten.clone.default, (held[node],))
-    for node, feedback in buffers.items():
-        update = (held[node], copies[results[feedback.output]])
-        graph.call_function(torch.ops.aten.copy_.default, update)
-    own = results[: len(results) - len(buffers)]
-    graph.output(tuple(copies[x] if isinstance(x, Node) else x for x in own))
-    info = _PyTreeInfo(signature.argument_names, signature.inputs, signature.outputs)
-    graph.set_codegen(_PyTreeCodeGen(info))
-    args, kwargs = signature.inputs.unflatten(example[: len(placeholders) - len(buffers)])
-    program = torch.export.export(GraphModule(attributes, graph), args, kwargs)
-    for node in walk(program.graph_module):
-        make_portable(node)
-    program.graph_module.meta["custom"] = dict(signature.notes)
-    note_ties(program, state)
-    return program

@@ -16,6 +16,7 @@ _JOINS = {"cat", "concat", "concatenate", "stack", "slice_scatter", "select_scat
 _MOVES = {"view", "reshape", "_unsafe_view", "flatten", "permute", "transpose", "expand"}
 _MOVES |= {"squeeze", "unsqueeze", "slice", "select", "flip", "repeat"}
 _COPIES = {"quantize_per_tensor", "dequantize_per_tensor", "clone", "contiguous", "_to_copy"}
+_OVERWRITES = {"masked_fill", "index_put"}
 # Every probability is in the same unit, however small it is.
 _PROBABILITIES = {"softmax", "_softmax", "sigmoid", "hardsigmoid"}
 # How far back from an output a join is looked for. It also bounds the recursion.
@@ -37,6 +38,7 @@ class Parts:
 
     labels: Tensor
     names: list[str]
+    is_probability: Tensor  # For each part.
 
 
 def find_parts(values: Tensor, result: Node | None) -> Parts:
@@ -47,14 +49,15 @@ def find_parts(values: Tensor, result: Node | None) -> Parts:
     if result is not None and _shape_of(result) == shape:
         labels = _operand_labels(result, operands, {}, _MOST_STEPS)
     is_probability = torch.tensor([_name_of(x) in _PROBABILITIES for x in operands] or [False])
-    sized = values.masked_fill(is_probability[labels], 0)
+    is_probability = is_probability[labels]
+    sized = values.masked_fill(is_probability, 0)
     bands = [_size_bands(sized, axis) for axis in range(len(shape))]
     keys = labels
     for axis, band in enumerate(bands):
         keys = keys * (int(band.max()) + 1) + band.view(-1, *[1] * (len(shape) - axis - 1))
-    distinct, labels = keys.flatten().unique(return_inverse=True)
-    labels_in_place = labels.view(shape)
-    return Parts(labels, [_describe(labels_in_place == part) for part in range(len(distinct))])
+    distinct, labels = torch.unique(keys.flatten(), return_inverse=True)
+    names = [_describe(labels.view(shape) == part) for part in range(len(distinct))]
+    return Parts(labels, names, labels.bincount(is_probability.flatten().double()) > 0)
 
 
 def _name_of(node: Node) -> str:
@@ -79,7 +82,7 @@ def _operand_labels(
     name, shape, inputs = _name_of(node), _shape_of(node), node.all_input_nodes
     assert shape is not None
     can_follow = steps > 0 and inputs and all(_shape_of(x) is not None for x in inputs)
-    is_function = len(inputs) == 1 and torch.Tag.pointwise in getattr(node.target, "tags", ())
+    keeps_places = name in _OVERWRITES or torch.Tag.pointwise in getattr(node.target, "tags", ())
     labels = None
     if can_follow and name in _JOINS | _MOVES:
         target: Any = node.target
@@ -87,8 +90,9 @@ def _operand_labels(
         labels = target(*args, **kwargs)
     elif can_follow and name in _COPIES | {"copy"}:
         labels = labels_of(inputs[-1 if name == "copy" else 0]).expand(shape)
-    elif can_follow and is_function and (behind := labels_of(inputs[0])).unique().numel() > 1:
-        labels = behind
+    elif can_follow and keeps_places:
+        behind = (labels_of(x) for x in inputs if _shape_of(x) == shape)
+        labels = next((x for x in behind if x.numel() and x.min() < x.max()), None)
     if labels is None:
         labels = torch.tensor(operands.setdefault(node, len(operands))).expand(shape)
     known[node] = labels
@@ -108,7 +112,7 @@ def _size_bands(values: Tensor, axis: int) -> Tensor:
     counts = (idle <= _MOST_IDLE_SHARE) & (ratio < 1 / torch.finfo(torch.float32).eps)
     depth = torch.where(counts, ratio.log() / torch.tensor(_BAND_RATIO).log(), 0)
     bands, above = depth.long(), 0
-    for band in bands.unique().tolist()[1:]:
+    for band in sorted(set(bands.tolist()))[1:]:
         members = bands == band
         has_gap = depth[members].min() - depth[depth < band].max() >= 1
         if has_gap or members.float().mean() >= _LEAST_BAND_SHARE:

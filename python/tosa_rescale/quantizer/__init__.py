@@ -1,9 +1,10 @@
 """Post-training quantization to a PT2E program, with int16 only where int8 is not enough.
 
-A model passes through the modules in this order: `samples`, `capture`, `simplify`, `calibrate`,
-`placement`, `ranges`, `weights`, `search` and `convert`.
+`pipeline` has the stages in order. Only `prepare` changes the float graph. The others read it, and
+pass on plain data: `Observations`, a `Layout` and a `Plan`.
 """
 
-from .api import Summary, quantize
+from .api import quantize
+from .verdict import Summary
 
 __all__ = ["Summary", "quantize"]

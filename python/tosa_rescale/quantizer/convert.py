@@ -1,67 +1,69 @@
-"""Writes the chosen quantizations into the graph as PT2E's quantize and dequantize ops."""
-
-from dataclasses import astuple
+"""Writes a plan into a copy of the graph, as PT2E's quantize and dequantize ops."""
 
 import torch
-import torch.ao.quantization.fx._decomposed  # Registers the ops.
 from torch import Tensor
-from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
-from torch.utils import _pytree as pytree
 
-from .graphs import add_call, add_constant, argument_of, constant_of, regions_of, walk
-from .ranges import Quantization
+from ..pytorch.graphs import argument_of, walk
+from ..pytorch.quantization import Quantization
+from .editing import add_call, add_constant, constant_of, copy_of, example, replace, shape_of
+from .plan import Plan
 from .regions import hoist_constants
-from .samples import FlatInputs
-from .weights import WEIGHT_LIMIT, Weight
+from .weights import Weight
 
 _OPS = torch.ops.quantized_decomposed
 _BIAS_LIMIT = 2**31 - 1
 
 
-def convert(
-    module: GraphModule,
-    activations: dict[Node, Quantization],
-    weights: dict[Node, Weight],
-    example: FlatInputs,
-    in_spec: pytree.TreeSpec,
-) -> ExportedProgram:
-    for layer, weight in weights.items():
-        _quantize_layer(layer, weight, activations[argument_of(layer, 0)].scale)
+def convert(module: GraphModule, plan: Plan) -> GraphModule:
+    """Each op keeps its name. `float_name` gives that of the op behind a new one."""
+    copies: dict[Node, Node] = {}
+    converted = copy_of(module, copies)
+    for node, value in plan.rounded_constants().items():
+        constant = add_constant(copies[node], value, node.name)
+        replace(copies[node], constant)
+        copies[node] = constant
+    activations = {x: plan.quantization_of(site) for site in plan.choices for x in site.nodes}
+    for layer, weight in plan.weights.items():
+        _quantize_layer(copies[layer], weight, activations[argument_of(layer, 0)].scale)
     for node, quantization in activations.items():
         if node.users or node.graph is module.graph:
-            _quantize_tensor(node, quantization)
-    for graph_module in [module, *(region for node in walk(module) for region in regions_of(node))]:
-        for constant in graph_module.graph.find_nodes(op="get_attr"):
-            if not constant.users:
-                graph_module.graph.erase_node(constant)
-    hoist_constants(module)
-    args, kwargs = pytree.tree_unflatten(example, in_spec)
-    return torch.export.export(_with_own_constants(module), args, kwargs)
+            _quantize_tensor(copies[node], quantization)
+    for node in list(walk(converted)):
+        if node.op == "get_attr" and not node.users:
+            node.graph.erase_node(node)
+    hoist_constants(converted)
+    return converted
+
+
+def float_name(name: str) -> str:
+    return name.removeprefix("quantize_").removeprefix("dequantize_")
 
 
 def _quantize_tensor(node: Node, quantization: Quantization) -> None:
-    users, arguments = list(node.users), astuple(quantization)
+    users, arguments = list(node.users), quantization.arguments
     before = node.next
     while before.op == "placeholder":
         before = before.next
     origin = node if "nn_module_stack" in node.meta or not users else users[0]
+    quantize, dequantize = _OPS.quantize_per_tensor.default, _OPS.dequantize_per_tensor.default
     if (value := constant_of(node)) is not None:
-        integers = _OPS.quantize_per_tensor(value, *arguments)
-        codes = add_constant(before, integers, f"{node.name}_codes")
+        codes = add_constant(before, quantize(value, *arguments), f"{node.name}_codes")
     else:
-        codes = add_call(before, origin, _OPS.quantize_per_tensor.default, node, *arguments)
-    dequantized = add_call(before, origin, _OPS.dequantize_per_tensor.default, codes, *arguments)
+        codes = add_call(before, origin, quantize, node, *arguments, name=f"quantize_{node.name}")
+        codes.meta["val"] = example(shape_of(node), quantization.dtype)
+    real = add_call(before, origin, dequantize, codes, *arguments, name=f"dequantize_{node.name}")
+    real.meta["val"] = example(shape_of(node))
     for user in users:
-        user.replace_input_with(node, dequantized)
+        user.replace_input_with(node, real)
 
 
 def _quantize_layer(layer: Node, weight: Weight, input_scale: float) -> None:
-    _set_operand(layer, 1, weight.codes, weight.scales, weight.axis, WEIGHT_LIMIT)
-    if (bias := constant_of(argument_of(layer, 2))) is not None:
+    _set_operand(layer, 1, weight.codes, weight.scales, weight.axis, weight.limit)
+    if weight.bias is not None:
         # At the accumulator's scale, the convolution adds the bias for free.
         scales = (weight.scales.double() * input_scale).float()
-        codes = (bias.double() / scales).round()
+        codes = (weight.bias.double() / scales).round()
         if codes.abs().max() <= _BIAS_LIMIT:
             axis = None if weight.axis is None else 0
             _set_operand(layer, 2, codes.int(), scales, axis, _BIAS_LIMIT)
@@ -83,21 +85,7 @@ def _set_operand(
             add_constant(layer, zeros, f"{name}_zero_points"),
             axis,
         ]
-    layer.update_arg(
-        index, add_call(layer, layer, dequantize, *arguments, -limit, limit, codes.dtype)
-    )
-
-
-def _with_own_constants(module: GraphModule) -> GraphModule:
-    """Keeps one buffer for each distinct constant in use, sharing no memory with the model."""
-    holder, names = torch.nn.Module(), {}
-    for node in module.graph.find_nodes(op="get_attr"):
-        if (value := constant_of(node)) is None:
-            holder.add_module(node.target, module.get_submodule(node.target))
-            continue
-        identity = (value.data_ptr(), value.dtype, value.shape, value.stride())
-        if identity not in names:
-            names[identity] = node.name
-            holder.register_buffer(node.name, value.clone(memory_format=torch.contiguous_format))
-        node.target = names[identity]
-    return GraphModule(holder, module.graph)
+    arguments += [-limit, limit, codes.dtype]
+    real = add_call(layer, layer, dequantize, *arguments, name=f"dequantize_{name}")
+    real.meta["val"] = example(codes.shape)
+    layer.update_arg(index, real)

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from ..pytorch.graphs import argument_of, op_of
+
 aten = torch.ops.aten
 
 
@@ -19,6 +21,7 @@ MATMULS = _named("matmul mm bmm")
 NORMS = _named("layer_norm group_norm rms_norm")
 SOFTMAXES = _named("softmax log_softmax")
 STATISTICS = _named("mean sum var")
+MAXIMA = _named("amax argmax max")
 CLAMPS = _named("relu relu6 hardtanh clamp clamp_min clamp_max")
 COMPARISONS = _named("eq ne lt le gt ge")
 LOOKUPS = _named("embedding index index_select gather")
@@ -47,20 +50,22 @@ RANGE_PRESERVING = (
 # Ops that are not decomposed to core ATen, which would lose a layer's or a function's outline.
 KEPT_WHOLE = (
     LAYERS | MATMULS | NORMS | SOFTMAXES | STATISTICS | CLAMPS | _ACTIVATIONS | _RESAMPLERS
-) | _AVERAGES
-
-
-def op_of(node: Node) -> Any:
-    """The op that a node calls, whichever overload it is; None for inputs and constants."""
-    if node.op != "call_function":
-        return None
-    return getattr(node.target, "overloadpacket", node.target)
+) | (_AVERAGES | _named("select_scatter slice_scatter"))
 
 
 def is_elementwise(node: Node) -> bool:
     if op_of(node) in RANGE_PRESERVING:
         return False
     return has_tag(node, torch.Tag.pointwise) or op_of(node) in _UNTAGGED_ELEMENTWISE
+
+
+def channel_axis(layer: Node) -> int:
+    """The axis of the layer's operand and result that holds the channels, counted from the end."""
+    return -1 if op_of(layer) is aten.linear else 1 - int(argument_of(layer, 1).meta["val"].dim())
+
+
+def groups_of(layer: Node) -> int:
+    return int(argument_of(layer, 6) or 1)
 
 
 def has_tag(node: Node, tag: torch.Tag) -> bool:

@@ -1,4 +1,4 @@
-"""Pins the widths that the user asked for, module by module."""
+"""Applies the widths that the user asked for by the name of a module or a tensor."""
 
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
@@ -6,23 +6,40 @@ from difflib import get_close_matches
 from torch.fx import GraphModule, Node
 
 from ..errors import InputError
-from .graphs import is_float, module_paths, walk
+from ..pytorch.graphs import is_float, walk
+from ..pytorch.origins import origin_of
+from .editing import module_paths
 from .placement import Site
 from .ranges import Width
 
 
-def _is_in(node: Node, path: str) -> bool:
+def names_in(module: GraphModule) -> set[str]:
+    """Of the modules, and of the tensors as `verify` and messages print them."""
+    return {name for node in walk(module) for name in (*module_paths(node), *_tensor_names(node))}
+
+
+def check_names(option: str, names: Iterable[str], known: set[str]) -> None:
+    for name in names:
+        if not any(_is_within(path, name) for path in known):
+            hint = "".join(f": did you mean {x!r}?" for x in get_close_matches(name, known, 1))
+            raise InputError(f"{option} names {name!r}, but no such module or tensor runs{hint}")
+
+
+def named_nodes(module: GraphModule, name: str) -> list[Node]:
+    """The ops of the module of that name, or else the tensor."""
+    nodes = [node for node in walk(module) if node.op in ("call_function", "placeholder")]
+    ops = (node for node in nodes if node.op == "call_function")
+    inside = [x for x in ops if not name or any(_is_within(path, name) for path in module_paths(x))]
+    return inside or [node for node in nodes if name in _tensor_names(node)]
+
+
+def _tensor_names(node: Node) -> tuple[str, str]:
+    return node.name, origin_of(node).name
+
+
+def _is_within(path: str, name: str) -> bool:
     """A container that is never called, such as a ModuleList, shows only in its members' paths."""
-    return any(f"{own}.".startswith(f"{path}.") or not path for own in module_paths(node))
-
-
-def check_paths(module: GraphModule, overrides: Iterable[str]) -> None:
-    nodes = list(walk(module))
-    for path in overrides:
-        if not any(_is_in(node, path) for node in nodes):
-            known = {known for node in nodes for known in module_paths(node)}
-            hint = "".join(f": did you mean {x!r}?" for x in get_close_matches(path, known, 1))
-            raise InputError(f"overrides names {path!r}, but no such module runs{hint}")
+    return not name or path == name or path.startswith((f"{name}.", f"{name}/"))
 
 
 def pinned_widths(
@@ -40,11 +57,16 @@ def pinned_widths(
 
     read: dict[Site, Width] = {}
     written: dict[Site, Width] = {}
-    for path in sorted(overrides, key=len):
-        for node in walk(module):
-            if node.op == "call_function" and _is_in(node, path):
-                for operand in node.all_input_nodes:
-                    operands = nearest(operand, lambda x: x.all_input_nodes)
-                    read |= dict.fromkeys(operands, overrides[path])
-                written |= dict.fromkeys(nearest(node, lambda x: x.users), overrides[path])
+    for name, nodes in outermost_first(module, overrides).items():
+        for node in nodes:
+            for operand in node.all_input_nodes:
+                operands = nearest(operand, lambda x: x.all_input_nodes)
+                read |= dict.fromkeys(operands, overrides[name])
+            written |= dict.fromkeys(nearest(node, lambda x: x.users), overrides[name])
     return read | written
+
+
+def outermost_first(module: GraphModule, names: Iterable[str]) -> dict[str, list[Node]]:
+    """The nodes of each name, in an order in which later ones are to override earlier ones."""
+    found = {name: named_nodes(module, name) for name in names}
+    return dict(sorted(found.items(), key=lambda item: (-len(item[1]), len(item[0]))))

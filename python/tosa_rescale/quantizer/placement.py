@@ -1,25 +1,26 @@
 """Decides which tensors are quantized, and which of them share one quantization."""
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from .graphs import (
+from ..pytorch.graphs import (
     WHILE_LOOP,
     argument_of,
-    captured_values,
-    carried_values,
     is_float,
-    only_user,
+    op_of,
     placeholders_of,
     regions_of,
     results_of,
     walk,
 )
-from .masks import filled_tensor
-from .ops import LAYERS, NORMS, RANGE_PRESERVING, aten, is_elementwise, op_of
+from ..pytorch.state import Feedback
+from .editing import captured_values, carried_values, only_user
+from .masks import Masks, filled_tensor
+from .ops import LAYERS, LOOKUPS, NORMS, RANGE_PRESERVING, aten, is_elementwise
 
 
 @dataclass(eq=False)
@@ -33,8 +34,21 @@ class Site:
     def nodes(self) -> list[Node]:
         return self.sources + self.copies
 
+    @property
+    def rounded(self) -> list[Node]:
+        """The nodes at which quantizing changes a value: the sources, and fills that saturate."""
+        return [*map(_rounded_at, self.sources), *filter(filled_tensor, self.copies)]
 
-def place(module: GraphModule, left_in_float: set[Node]) -> list[Site]:
+
+def _rounded_at(source: Node) -> Node:
+    """Rounding the rows that are looked up gives the same as rounding a whole table, far sooner."""
+    user = only_user(source)
+    return user if source.op == "get_attr" and user and op_of(user) in LOOKUPS else source
+
+
+def place(
+    module: GraphModule, state: Sequence[Feedback], masks: Masks, left_in_float: set[Node]
+) -> list[Site]:
     site_of: dict[Node, Site] = {}
     captured: dict[Node, Node] = {}
     for node in walk(module):
@@ -44,7 +58,8 @@ def place(module: GraphModule, left_in_float: set[Node]) -> list[Site]:
         if not is_float(node) or node in left_in_float or _stays_a_float_constant(node):
             continue
         origin = captured.get(node) or _moved_tensor(node)
-        if origin in site_of:
+        # A fill that must stay well below the other values needs a range of its own.
+        if origin in site_of and not (node in masks.floors and filled_tensor(node)):
             site_of[node] = site_of[origin]
             site_of[node].copies.append(node)
         else:
@@ -54,6 +69,10 @@ def place(module: GraphModule, left_in_float: set[Node]) -> list[Site]:
             for other in others:
                 if first in site_of and other in site_of and other in site_of[other].sources:
                     _merge(site_of[first], site_of[other], site_of)
+    inputs, results = placeholders_of(module), results_of(module)
+    for feedback in state:  # So that firmware copies the codes back as they are.
+        if (first := inputs[feedback.input]) in site_of:
+            _merge(site_of[first], site_of[results[feedback.output]], site_of)
     return list(dict.fromkeys(site_of.values()))
 
 

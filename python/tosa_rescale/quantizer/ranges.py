@@ -1,23 +1,26 @@
 """Chooses each site's scale and zero point, for either width."""
 
 import math
+from collections.abc import Set
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from ..errors import InputError
+from ..pytorch.graphs import is_float, op_of, walk
+from ..pytorch.quantization import Quantization
+from ..pytorch.state import Feedback
 from .calibrate import Observations
-from .graphs import constant_of, describe, is_float, scalar_of
-from .ops import COMPARISONS, op_of
-from .placement import Site
+from .editing import constant_of, scalar_of
+from .masks import NEGLIGIBLE_LOGIT, Masks
+from .ops import COMPARISONS
+from .placement import Site, place
 from .stretches import Stretches
 
 Width = Literal["int8", "int16"]
+Choices = dict[Site, dict[Width, Quantization]]
 
 # Room for inputs that go further than any calibration sample did. More costs MobileNetV3 accuracy.
 _INT16_HEADROOM = 1.5
@@ -26,51 +29,59 @@ _GRID_POINTS = 4097
 
 
 @dataclass(frozen=True)
-class Quantization:
-    """The trailing arguments of PT2E's quantize and dequantize ops, in their order."""
+class Layout:
+    """Where the quantizes go."""
 
-    scale: float
-    zero_point: int
-    lowest: int
-    highest: int
-    dtype: torch.dtype
-
-    def round(self, value: Tensor) -> Tensor:
-        """Quantizes and dequantizes."""
-        steps = (value * (1 / self.scale)).round_()
-        steps.clamp_(self.lowest - self.zero_point, self.highest - self.zero_point)
-        return steps.mul_(self.scale)
+    sites: list[Site]
+    masks: Masks
+    stretches: Stretches
 
 
-def quantizations(
-    site: Site, observations: Observations, stretches: Stretches, floors: dict[Node, float]
+def lay_out(
+    module: GraphModule, state: tuple[Feedback, ...], observations: Observations, splits: Set[Node]
+) -> Layout:
+    nodes = list(walk(module))
+    masks = Masks(nodes, observations)
+    stretches = Stretches(nodes, masks.masked_scores, splits)
+    return Layout(place(module, state, masks, stretches.inner), masks, stretches)
+
+
+def choose_ranges(layout: Layout, observations: Observations) -> Choices:
+    """Ranges that cover what was seen."""
+    return {site: _quantizations(site, layout, observations) for site in layout.sites}
+
+
+def _quantizations(
+    site: Site, layout: Layout, observations: Observations
 ) -> dict[Width, Quantization]:
-    low, high = _observed_range(site, observations, floors)
-    is_mask = any(node in floors for node in site.sources)
-    exact = not is_mask and all(observations[node].all_integers for node in site.sources)
-    is_constant = all(node.op == "get_attr" for node in site.sources)
-    headroom = 1.0 if is_constant else _INT16_HEADROOM
-    trim = partial(_without_flat_ends, site, observations, stretches)
-    wide = trim(headroom * low, headroom * high, 2**16)
+    low, high = _observed_range(site, observations, layout.masks.floors)
+    exact = is_exact(site, layout, observations)
+    headroom = 1.0 if all(node.op == "get_attr" for node in site.sources) else _INT16_HEADROOM
+    narrow = _without_flat_ends(site, observations, layout.stretches, low, high, 2**8)
+    low, high = _without_flat_ends(
+        site, observations, layout.stretches, headroom * low, headroom * high, 2**16
+    )
     return {
-        "int8": _asymmetric_int8(*trim(low, high, 2**8), exact),
-        "int16": Quantization(
-            _scale(max(-wide[0], wide[1]) / 32767, exact), 0, -32768, 32767, torch.int16
-        ),
+        "int8": asymmetric_int8(*narrow, exact),
+        "int16": Quantization.per_tensor(_scale(max(-low, high) / 32767, exact), 0, torch.int16),
     }
+
+
+def is_exact(site: Site, layout: Layout, observations: Observations) -> bool:
+    """Whether the site holds whole numbers, such as a counter or a 0/1 mask."""
+    return all(observations[x].all_integers and x not in layout.masks.floors for x in site.sources)
 
 
 def _observed_range(
     site: Site, observations: Observations, floors: dict[Node, float]
 ) -> tuple[float, float]:
-    low = high = 0.0
-    for node in site.sources:
-        seen = observations[node]
-        if seen.has_nan_or_plus_infinity or (seen.has_minus_infinity and node not in floors):
-            raise InputError(f"{describe(node)} holds NaN or infinity on the calibration data")
-        low, high = min(low, floors.get(node, seen.low)), max(high, seen.high)
+    low = min(floors.get(node, observations[node].low) for node in site.sources)
+    high = max(observations[node].high for node in site.sources)
     if low == high:  # Only zeros were seen, which says nothing of the size of other values.
         return -1.0, 1.0
+    root, *others = site.nodes
+    if not others and math.isfinite(peak := observations[root].least_row_maximum):
+        low = min(max(low, peak - NEGLIGIBLE_LOGIT), 0)
     # A comparison could never change its answer if its operand saturated short of the threshold.
     users = [user for node in site.nodes for user in node.users]
     if all(op_of(user) in COMPARISONS for user in users):
@@ -89,10 +100,10 @@ def _scale(least: float, exact: bool) -> float:
     return float(torch.tensor(scale, dtype=torch.float32))
 
 
-def _asymmetric_int8(low: float, high: float, exact: bool) -> Quantization:
+def asymmetric_int8(low: float, high: float, exact: bool = False) -> Quantization:
     codes_below_zero = min(max(round(255 * low / (low - high)), low < 0), 255 - (high > 0))
     least = max(-low / max(codes_below_zero, 1), high / max(255 - codes_below_zero, 1))
-    return Quantization(_scale(least, exact), int(codes_below_zero) - 128, -128, 127, torch.int8)
+    return Quantization.per_tensor(_scale(least, exact), int(codes_below_zero) - 128, torch.int8)
 
 
 def _without_flat_ends(

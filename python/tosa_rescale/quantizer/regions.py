@@ -6,15 +6,14 @@ treated like any other graph, and hoisted again at the end, since only that form
 
 from torch.fx import GraphModule, Node
 
-from .graphs import (
+from ..pytorch.graphs import placeholders_of, regions_of
+from .editing import (
     add_call,
     add_constant,
     add_module_paths,
     captured_values,
     constant_of,
     module_paths,
-    placeholders_of,
-    regions_of,
 )
 from .ops import aten
 
@@ -41,11 +40,11 @@ def hoist_constants(module: GraphModule) -> None:
                     node.update_arg(3, (*captured_values(node), operand))
                     for sibling in regions_of(node):
                         placeholder = _append_placeholder(sibling, operand.name)
+                        placeholder.meta["val"] = value
                         if sibling is region:
                             inner.replace_all_uses_with(placeholder)
                             _copy_if_returned(placeholder)
                     region.graph.erase_node(inner)
-    module.recompile()
     for node in module.graph.nodes:
         for region in regions_of(node):
             region.recompile()

@@ -1,105 +1,121 @@
 """Chooses the sites to widen to int16: those that buy the most accuracy for their cycles."""
 
 import bisect
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
+import torch
+from torch import Tensor
 from torch.fx import Node
 
-from .accuracy import Simulator
-from .graphs import argument_of, variable_inputs
-from .ops import LAYERS, MATMULS, NORMS, SOFTMAXES, TRANSPOSED_CONVOLUTIONS, is_elementwise, op_of
+from ..native import Target
+from ..pytorch.graphs import walk
+from .costs import products_of, widening_cost
+from .editing import shape_of
+from .model import Clip, Model, numbers_of
 from .placement import Site
-from .ranges import Width
+from .plan import Plan
+from .sensitivity import backward_passes, harm_of
+from .simulation import noise_by_frame, noise_of, rounding_of
 
 # Where the target is out of reach, the search settles for this much less than all-int16.
 _CEILING_MARGIN_DB = 2.0
-_SEARCH_SAMPLES = 16
-# How much simulation to spend on narrowing, in the units of `_widening_cost`: some 20 seconds.
-_NARROWING_BUDGET = 1.5e9
-_MOST_NARROWING_TRIALS = 64
-# An int8 table is free after a layer. In int16, functions and norms work in int32 between passes.
-_EXTRA_PASSES_FOR_A_FUNCTION = 6
+# The search runs on the hardest clips, and on no more frames of them than this.
+_SEARCH_CLIPS, _SEARCH_FRAMES = 12, 256
+# How much simulation to spend on narrowing again, and a core's seconds for each kind of work.
+# They are constants so that the result does not depend on the machine.
+_NARROWING_SECONDS = 8.0
+_SECONDS_PER_OP, _SECONDS_PER_ELEMENT, _SECONDS_PER_PRODUCT = 5e-5, 3e-9, 3e-11
+_MOST_NARROWING_TRIALS = 96
 
 
-class _Rates(NamedTuple):
-    """Roughly how much work in int16 costs one cycle more than the same work in int8."""
-
-    elements: float
-    layer_products: float
-    matmul_products: float
+def noise_ratio(decibels: float) -> float:
+    return float(10 ** (-torch.tensor(decibels, dtype=torch.float64) / 10))
 
 
-_U85 = _Rates(4, 256, 128)
-# Ethos-U55 has no int16 matmul, and the compiler builds one from several passes.
-_RATES = {"tosa": _U85, "ethos-u55": _Rates(1, 128, 4), "ethos-u85": _U85}
+def widen_to_target(
+    model: Model, plan: Plan, free: list[Site], target: Target, target_sqnr: float
+) -> Plan:
+    """Widens among the `free` sites until each part of each frame is good."""
+    wanted = noise_ratio(target_sqnr)
+    noise = noise_of(model, plan, model.recordings)
+    if not (noise > wanted).any():
+        return plan
+    # Each part has its own goal, so that one which int16 cannot help does not lower the others'.
+    ceiling = noise_of(model, plan.widened(free), model.recordings).amax(0)
+    allowed = torch.where(ceiling <= wanted, wanted, ceiling / noise_ratio(_CEILING_MARGIN_DB))
+    if not (noise > allowed).any():
+        return plan
+    excess = (noise / allowed).nan_to_num(0)
+    hardest = hardest_clips(model, excess)
+    ranked = rank_sites(model, plan, free, target, hardest, excess)
+    judge = _Judge(model, plan, allowed)
 
-
-def choose_wide_sites(
-    simulator: Simulator,
-    sites: list[Site],
-    pinned: dict[Site, Width],
-    target: str,
-    target_sqnr: float,
-) -> set[Site]:
-    fixed = {site for site, width in pinned.items() if width == "int16"}
-    free = [site for site in sites if site not in pinned]
-
-    def sqnr(widened: Sequence[Site], rows: Sequence[int]) -> float:
-        return simulator.sqnr(fixed.union(widened), rows)
-
-    everything = simulator.rows
-    subset = everything[:: math.ceil(len(everything) / _SEARCH_SAMPLES)]
-    if (narrowest := sqnr([], everything)) >= target_sqnr:
-        return fixed
-    goal = min(target_sqnr, sqnr(free, everything) - _CEILING_MARGIN_DB)
-    if narrowest >= goal:
-        return fixed
-    harm = simulator.harm(subset)
-    ranked = sorted(free, key=lambda site: -harm[site] / _widening_cost(site, _RATES[target]))
-
-    def extend(widened: list[Site], rows: Sequence[int]) -> list[Site]:
+    def extend(widened: list[Site], clips: list[Clip]) -> list[Site]:
         """Adds the shortest run of the best remaining sites that reaches the goal."""
-        rest = [site for site in ranked if site not in widened]
+        taken = set(widened)
+        rest = [site for site in ranked if site not in taken]
         count = bisect.bisect_left(
-            range(len(rest)), True, key=lambda n: sqnr(widened + rest[:n], rows) >= goal
+            range(len(rest)), True, key=lambda n: judge.passes(widened + rest[:n], clips)
         )
         return widened + rest[:count]
 
-    widened = extend([], subset)
+    widened = extend([], hardest)
     # The last site added may be a large step, which makes small ones before it needless.
-    trial_cost = len(subset) * sum(_widening_cost(site, _U85) for site in sites)
-    trials = min(int(_NARROWING_BUDGET / trial_cost), _MOST_NARROWING_TRIALS)
-    for site in widened[::-1][:trials]:
+    last_frame = judge.frames_run + _NARROWING_SECONDS / _seconds_per_frame(model)
+    for site in widened[::-1][:_MOST_NARROWING_TRIALS]:
         without = [other for other in widened if other is not site]
-        if sqnr(without, subset) >= goal:
+        if judge.frames_run < last_frame and judge.passes(without, hardest):
             widened = without
-    if subset != everything and sqnr(widened, everything) < goal:
+    everything = list(model.recordings)
+    if len(numbers_of(hardest)) < len(model.frames) and not judge.passes(widened, everything):
         widened = extend(widened, everything)
-    return fixed.union(widened)
+    return plan.widened(widened)
 
 
-def _widening_cost(site: Site, rates: _Rates) -> float:
-    """The cycles that int16 adds to writing the tensors and to the ops that read them."""
-    users = dict.fromkeys(user for node in site.nodes for user in node.users)
-    writing = sum(map(_size, site.sources)) / rates.elements
-    return 1 + writing + sum(_reading_cost(user, rates) for user in users)
+class _Judge:
+    def __init__(self, model: Model, plan: Plan, allowed: Tensor) -> None:
+        self._model, self._plan, self._allowed = model, plan, allowed
+        self.frames_run = 0
+
+    def passes(self, widened: Sequence[Site], clips: list[Clip]) -> bool:
+        """Stops at the first bad frame, and moves its clip to the front for the next trial."""
+        visit = rounding_of(self._plan.widened(widened))
+        for index, clip in enumerate(clips):
+            for noise in noise_by_frame(self._model, clip, visit):
+                self.frames_run += 1
+                if (noise > self._allowed).any():
+                    clips.insert(0, clips.pop(index))
+                    return False
+        return True
 
 
-def _size(node: Node) -> int:
-    return int(node.meta["val"].numel())
+def hardest_clips(model: Model, excess: Tensor) -> list[Clip]:
+    """`excess` has the noise over what is allowed, for each frame and part."""
+    by_frame = excess.amax(1)
+    clips = sorted(model.recordings, key=lambda clip: -by_frame[list(clip)].max())[:_SEARCH_CLIPS]
+    return [clip[: _SEARCH_FRAMES // len(clips)] for clip in clips]
 
 
-def _reading_cost(node: Node, rates: _Rates) -> float:
-    if op_of(node) in MATMULS:
-        depth = int(argument_of(node, 0).meta["val"].shape[-1])
-        return _size(node) * depth / rates.matmul_products
-    if op_of(node) in LAYERS:
-        depth = int(argument_of(node, 1).meta["val"].shape[1:].numel())
-        walked = argument_of(node, 0) if op_of(node) in TRANSPOSED_CONVOLUTIONS else node
-        return _size(walked) * depth / rates.layer_products
-    is_function = is_elementwise(node) and len(variable_inputs(node)) == 1
-    if is_function or op_of(node) in NORMS | SOFTMAXES:
-        return _size(node) * _EXTRA_PASSES_FOR_A_FUNCTION / rates.elements
-    return 0
+def rank_sites(
+    model: Model, plan: Plan, sites: list[Site], target: Target, clips: list[Clip], excess: Tensor
+) -> list[Site]:
+    """By the noise that int16 removes for each cycle, above all in the parts that miss most."""
+    owners = {node: site for site in sites for node in site.rounded}
+
+    def removed(node: Node, value: Tensor) -> Tensor:
+        choices = plan.choices[owners[node]]
+        return choices["int8"].round(value).sub_(choices["int16"].round(value))
+
+    emphasis = excess.amax(0).clamp(max=1) ** 2
+    harm = harm_of(backward_passes(model, plan.constants, clips, owners, emphasis), owners, removed)
+    return sorted(sites, key=lambda site: -harm[site] / widening_cost(site, target))
+
+
+def _seconds_per_frame(model: Model) -> float:
+    ops = [x for x in walk(model.module) if x.op == "call_function"]
+    elements = sum(shape_of(x).numel() for x in ops if isinstance(x.meta.get("val"), Tensor))
+    return (
+        (len(ops) + 1) * _SECONDS_PER_OP
+        + elements * _SECONDS_PER_ELEMENT
+        + sum(map(products_of, ops)) * _SECONDS_PER_PRODUCT
+    )

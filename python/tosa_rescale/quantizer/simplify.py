@@ -8,24 +8,40 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from ..errors import InputError
-from .graphs import (
+from ..pytorch.accuracy import MASK_CEILING
+from ..pytorch.graphs import argument_of, is_float, op_of, regions_of
+from ..pytorch.origins import describe
+from .assignments import join_assignments
+from .editing import (
     add_call,
     add_constant,
     add_module_paths,
-    argument_of,
     constant_of,
-    describe,
-    is_float,
+    example,
     module_paths,
     only_user,
-    regions_of,
-    set_bias,
+    replace,
+    rewrite,
+    scalar_of,
+    shape_of,
 )
-from .ops import LAYERS, MATMULS, TRANSPOSED_CONVOLUTIONS, aten, has_tag, is_elementwise, op_of
+from .ops import (
+    LAYERS,
+    MATMULS,
+    TRANSPOSED_CONVOLUTIONS,
+    aten,
+    channel_axis,
+    has_tag,
+    is_elementwise,
+)
 from .regions import sink_constants
 
 _INTEGER_STEPS = frozenset(
     [aten.add, aten.sub, aten.mul, aten.sum, aten.reshape, aten.unsqueeze, aten.expand, aten.slice]
+)
+# They read only their operand's type. What an `empty` tensor holds must not depend on chance.
+_EMPTIES = frozenset(
+    [aten.empty, aten.empty_like, aten.new_empty, aten.empty_strided, aten.empty_permuted]
 )
 
 
@@ -33,22 +49,23 @@ def simplify(module: GraphModule) -> None:
     for node in module.graph.nodes:
         if op_of(node) in (aten.view, aten._unsafe_view):
             node.target = aten.reshape.default  # A view needs strides that these edits may change.
+    join_assignments(module)
     _move_casts_before_integer_arithmetic(module)
     _fold_constants(module)
     module.graph.eliminate_dead_code()
     for node in list(module.graph.nodes):
         if op_of(node) in MATMULS:
             _matmul_to_linear(node)
+        elif op_of(node) is aten.sub:
+            _add_subtracted_mask(node)
     for node in list(module.graph.nodes):
-        while op_of(node) in LAYERS and _fold_next_op(node):
-            pass
-    _give_each_user_its_constants(module)
+        if op_of(node) in LAYERS and constant_of(node.args[1]) is not None:
+            if argument_of(node, 2) is None:  # Rounding the weights will give it one.
+                _set_bias(node, torch.zeros(shape_of(node)[channel_axis(node)]))
+            while _fold_next_op(node):
+                pass
+    give_each_user_its_constants(module)
     module.graph.eliminate_dead_code()
-
-
-def _replace(node: Node, replacement: Node) -> None:
-    node.replace_all_uses_with(replacement)
-    node.graph.erase_node(node)
 
 
 def _move_casts_before_integer_arithmetic(module: GraphModule) -> None:
@@ -65,9 +82,9 @@ def _move_casts_before_integer_arithmetic(module: GraphModule) -> None:
             for operand in operands:
                 cast = add_call(node, node, aten._to_copy.default, operand)
                 cast.kwargs = {"dtype": torch.float32}
-                cast.meta["val"] = operand.meta["val"].float()
+                cast.meta["val"] = example(shape_of(operand))
                 node.replace_input_with(operand, cast)
-            node.meta["val"] = node.meta["val"].float()
+            node.meta["val"] = example(shape_of(node))
 
 
 def _is_integer(node: Node) -> bool:
@@ -86,13 +103,13 @@ def _fold_constants(module: GraphModule) -> None:
         elif op_of(node) is aten._assert_tensor_metadata:
             module.graph.erase_node(node)
         elif _is_copy(node):
-            _replace(node, node.all_input_nodes[0])
-        elif op_of(node) is aten.full_like:
-            like = node.meta["val"]
-            value = torch.full(like.shape, argument_of(node, 1), dtype=like.dtype)
+            replace(node, node.all_input_nodes[0])
+        elif op_of(node) is aten.full_like or op_of(node) in _EMPTIES:
+            fill = argument_of(node, 1) if op_of(node) is aten.full_like else 0
+            value = torch.full(shape_of(node), fill, dtype=node.meta["val"].dtype)
             constant = add_constant(node, value, node.name)
             known[constant] = value
-            _replace(node, constant)
+            replace(node, constant)
         elif node.op == "call_function" and all(x in known for x in node.all_input_nodes):
             if has_tag(node, torch.Tag.nondeterministic_seeded):
                 raise InputError(f"{describe(node)} draws random numbers: make them an input")
@@ -102,7 +119,7 @@ def _fold_constants(module: GraphModule) -> None:
             if isinstance(value, Tensor):
                 constant = add_constant(node, value, node.name)
                 known[constant] = value
-                _replace(node, constant)
+                replace(node, constant)
 
 
 def _is_copy(node: Node) -> bool:
@@ -121,7 +138,24 @@ def _matmul_to_linear(node: Node) -> None:
         return
     if matrix.shape[:-2].numel() == 1:
         weight = add_constant(node, matrix.reshape(matrix.shape[-2:]).T, f"{node.name}_weight")
-        _replace(node, add_call(node, node, aten.linear.default, x, weight))
+        rewrite(node, aten.linear.default, x, weight)
+
+
+def _add_subtracted_mask(node: Node) -> None:
+    """`scores - padding * 1e9` gets the usual form, in which a mask is negative and added."""
+    scores, mask = node.args[:2]
+    if not isinstance(mask, Node) or op_of(mask) is not aten.mul or not only_user(mask):
+        return
+    for size, flags in (mask.args, mask.args[::-1]):
+        if (gain := scalar_of(size) or 0) >= -MASK_CEILING and is_float(mask) and not node.kwargs:
+            rewrite(mask, aten.mul.Tensor, flags, -gain)
+            rewrite(node, aten.add.Tensor, scores, mask)
+            return
+
+
+def _set_bias(layer: Node, bias: Tensor) -> None:
+    constant = add_constant(layer, bias, f"{layer.name}_bias")
+    layer.args = (*layer.args[:2], constant, *layer.args[3:])
 
 
 def _fold_next_op(layer: Node) -> bool:
@@ -130,26 +164,25 @@ def _fold_next_op(layer: Node) -> bool:
     if user is None or weight is None or user.kwargs or op_of(user) not in (aten.mul, aten.add):
         return False
     channels = _per_channel(layer, user.args[1] if user.args[0] is layer else user.args[0])
-    if channels is None or not channels.isfinite().all():
+    # A mask over the channels stays one, and would otherwise set the layer's range.
+    if channels is None or not channels.isfinite().all() or _is_mask(user, channels):
         return False
-    old_bias = argument_of(layer, 2)
-    bias = torch.zeros_like(channels) if old_bias is None else constant_of(old_bias)
-    if bias is None:
+    if (bias := constant_of(layer.args[2])) is None:
         return False
     if op_of(user) is aten.add:
-        set_bias(layer, bias + channels)
+        _set_bias(layer, bias + channels)
     else:
         weight = _scale_channels(layer, weight, channels)
         layer.update_arg(1, add_constant(layer, weight, f"{layer.name}_weight"))
-        set_bias(layer, bias * channels)
+        _set_bias(layer, bias * channels)
     add_module_paths(layer, module_paths(user))
-    _replace(user, layer)
+    replace(user, layer)
     return True
 
 
-def channel_axis(layer: Node) -> int:
-    """The axis of the layer's result that its bias runs along, counted from the end."""
-    return -1 if op_of(layer) is aten.linear else 1 - int(argument_of(layer, 1).meta["val"].dim())
+def _is_mask(user: Node, channels: Tensor) -> bool:
+    is_masked = channels <= MASK_CEILING
+    return op_of(user) is aten.add and bool(is_masked.any() and (channels == 0).any())
 
 
 def _per_channel(layer: Node, operand: object) -> Tensor | None:
@@ -171,7 +204,7 @@ def _scale_channels(layer: Node, weight: Tensor, gains: Tensor) -> Tensor:
     return weight * gains.reshape(*gains.shape, *[1] * (weight.dim() - gains.dim()))
 
 
-def _give_each_user_its_constants(module: GraphModule) -> None:
+def give_each_user_its_constants(module: GraphModule) -> None:
     """One user may need a constant quantized, and another need it in float."""
     for node in module.graph.find_nodes(op="get_attr", sort=False):
         for user in list(node.users)[1:]:

@@ -1,37 +1,36 @@
 """Finds the stretches of ops that are kept whole, with no quantize between them."""
 
+from collections.abc import Set
+
 from torch.fx import Node
 
-from .graphs import is_float, only_user, scalar_of, variable_inputs
-from .ops import CLAMPS, LAYERS, MATMULS, STATISTICS, aten, is_elementwise, op_of
+from ..pytorch.graphs import is_float, op_of
+from .editing import only_user, scalar_of, variable_inputs
+from .ops import CLAMPS, LAYERS, MATMULS, aten, is_elementwise
 
 _ARITHMETIC = frozenset([aten.add, aten.sub, aten.mul])
-_ROOTS = frozenset([aten.sqrt, aten.rsqrt])
-_NORM_STEPS = STATISTICS | _ARITHMETIC | _ROOTS | {aten.pow, aten.reciprocal}
-_LONGEST_NORM = 12
 
 
 class Stretches:
     """`inner` holds the nodes that are left in float.
 
-    `root` maps each step of an elementwise function of one tensor to that tensor.
+    `root` maps each step of an elementwise function of one tensor to that tensor. The nodes in
+    `splits` are quantized wherever they are, because the compiler has refused their stretch.
     """
 
-    def __init__(self, nodes: list[Node], masked_scores: set[Node]) -> None:
-        self.inner = set(masked_scores)
+    def __init__(self, nodes: list[Node], masked_scores: set[Node], splits: Set[Node]) -> None:
+        self.inner = masked_scores - splits
         self.root: dict[Node, Node] = {}
+        self._splits = splits
         for node in nodes:
-            if steps := _steps_of_norm(node):
-                self.inner.update(steps, _steps_before_gain_and_offset(node))
-        for node in nodes:
-            if _is_summed_square(node):
+            if _is_summed_square(node) and node not in splits:
                 self.inner.add(node)
             elif (root := self._root_of(node)) is not None:
                 self.root[node] = root
-            elif _fuses_with_its_user(node):
+            elif _fuses_with_its_user(node) and node not in splits:
                 self.inner.add(node)
-        for node in reversed(self.root):
-            if all(self._continues(self.root[node], user) for user in node.users):
+        for node, root in reversed(self.root.items()):
+            if node not in splits and all(self._continues(root, user) for user in node.users):
                 self.inner.add(node)
 
     def _root_of(self, node: Node) -> Node | None:
@@ -40,7 +39,7 @@ class Stretches:
             return None
         if any(scalar_of(x) is None for x in node.all_input_nodes if x not in operands):
             return None
-        roots = {self.root.get(operand, operand) for operand in operands}
+        roots = {x if x in self._splits else self.root.get(x, x) for x in operands}
         return roots.pop() if len(roots) == 1 and all(map(is_float, roots)) else None
 
     def _continues(self, root: Node, user: Node) -> bool:
@@ -67,47 +66,3 @@ def _fuses_with_its_user(node: Node) -> bool:
     if op_of(node) in MATMULS:
         return op_of(user) in (aten.mul, aten.div) and scalar_of(user.args[1]) is not None
     return op_of(node) is aten.mul and op_of(user) is aten.add and len(variable_inputs(node)) == 1
-
-
-def _steps_of_norm(node: Node) -> set[Node]:
-    """The steps before `node`, if it ends a normalization that a user wrote out.
-
-    That is a product or quotient that depends on one tensor, through a root of its statistics.
-    """
-    if op_of(node) not in (aten.mul, aten.div) or len(variable_inputs(node)) != 2:
-        return set()
-    steps: set[Node] = set()
-    frontier = set(variable_inputs(node))
-    while len(frontier) > 1 and len(steps) < _LONGEST_NORM:
-        latest = max(frontier)
-        if op_of(latest) not in _NORM_STEPS or not set(latest.users) <= steps | {node}:
-            return set()
-        steps.add(latest)
-        frontier = frontier - {latest} | set(variable_inputs(latest))
-        if len(frontier) == 1 and _is_centred(next(iter(frontier)), steps | {node}):
-            [centred] = frontier
-            steps.add(centred)
-            frontier = set(variable_inputs(centred))
-    ops = set(map(op_of, steps))
-    is_norm = len(frontier) == 1 and ops & STATISTICS and ops & _ROOTS
-    # With its epsilon outside the root, a norm is too steep near zero to be kept whole in int16.
-    after_roots = {op_of(user) for step in steps if op_of(step) in _ROOTS for user in step.users}
-    return steps if is_norm and aten.add not in after_roots else set()
-
-
-def _is_centred(node: Node, users: set[Node]) -> bool:
-    """Whether the node is x - mean(x), for these users alone."""
-    if op_of(node) is not aten.sub or not set(node.users) <= users:
-        return False
-    x, mean = node.args[:2]
-    is_mean = isinstance(mean, Node) and op_of(mean) is aten.mean and mean.args[0] is x
-    return isinstance(mean, Node) and is_mean and only_user(mean) is node
-
-
-def _steps_before_gain_and_offset(normalized: Node) -> list[Node]:
-    steps = [normalized]
-    for op in (aten.mul, aten.add):
-        user = only_user(steps[-1])
-        if user and op_of(user) is op and variable_inputs(user) == steps[-1:]:
-            steps.append(user)
-    return steps[:-1]

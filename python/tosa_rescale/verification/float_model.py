@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_unflatten
 
 from ..errors import InputError
 from ..ports import Array
-from ..quantizer.capture import export
-from ..quantizer.samples import Call
+from ..pytorch.capture import export
+from ..pytorch.samples import Call
 from .layers import origin
 from .program import Program, Rounding, Trace, is_dequantize, is_quantize
 

@@ -64,7 +64,7 @@ def test_a_branch_never_taken_is_reported_and_still_works():
 
 
 def test_a_loop_that_never_ends_is_refused(monkeypatch):
-    monkeypatch.setattr("tosa_rescale.quantizer.execute.MAX_TRIPS", 20)
+    monkeypatch.setattr("tosa_rescale.pytorch.interpreter.Interpreter.max_trips", 20)
     model = Lambda(lambda x: while_loop(lambda x: x.sum() < 9, lambda x: (x * 0.5,), (x,))[0])
     with pytest.raises(tosa_rescale.InputError, match="did not end in 20 trips"):
         tosa_rescale.quantize(model, [torch.ones(4)])

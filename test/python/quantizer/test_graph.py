@@ -24,11 +24,8 @@ MAP = (1, 4, 8, 8)
         (Lambda(lambda x: x.sigmoid() > 0.3), "| sigmoid | gt"),
         (Lambda(lambda x, w: x * w, w=torch.randn(8)), "| mul |"),
         (Lambda(lambda x, w: (x @ w + 1) * 2, w=torch.randn(8, 3)), "| linear |"),
-        (Lambda(written_rms_norm, gain=torch.randn(8)), "| pow mean add rsqrt mul mul |"),
-        (
-            Lambda(written_layer_norm, gain=torch.randn(8)),
-            "| mean sub pow mean add sqrt div mul add |",
-        ),
+        (Lambda(written_rms_norm, gain=torch.randn(8)), "| rms_norm |"),
+        (Lambda(written_layer_norm, gain=torch.randn(8)), "| layer_norm |"),
     ],
 )
 def test_what_is_kept_whole(model, expected):

@@ -25,15 +25,6 @@ class Difference(nn.Module):
         return x - y
 
 
-class Counter(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("total", torch.zeros(2, 4))
-
-    def forward(self, x):
-        return self.total.add_(x) * 2
-
-
 def test_a_model_in_training_mode_is_quantized_for_inference_and_left_unchanged():
     model = network()
     model[0].eval()
@@ -103,7 +94,7 @@ def test_an_in_place_op_on_the_input_changes_no_sample():
         (lambda: torch.export.export(network(), (X,)), [X], {}, "training mode"),
         (lambda: quantized(network(), [X]), [X], {}, "already quantized"),
         (lambda: nn.Linear(4, 4).double(), [X], {}, r"call model.float\(\)"),
-        (Counter, [X], {}, "changes 'total'"),
+        (network, [X], {"min_sqnr": "6"}, "min_sqnr must be a number"),
         (lambda: Lambda(torch.log), [X], {}, r"'log' \(.*harness.py:\d+\) holds NaN"),
         (lambda: Lambda(lambda x: x + torch.randn(4)), [X], {}, "random numbers"),
         (lambda: nn.Embedding(2, 2), [torch.tensor([5])], {}, "'embedding'.* fails on"),

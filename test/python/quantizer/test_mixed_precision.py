@@ -38,7 +38,7 @@ def test_only_the_harmful_tensor_is_widened():
     program = quantized(model, samples, "auto")
     assert widths(program) == [8, 8, 16, 8, 8]
     simulate = program.module()
-    measured = sqnr([model(*x) for x in samples], [simulate(*x) for x in samples])
+    measured = min(sqnr(model(*x), simulate(*x)) for x in samples)
     assert summary(program).sqnr == pytest.approx(measured, abs=0.05)
     assert measured >= 25
 
@@ -69,7 +69,8 @@ def test_a_classifier_is_judged_by_the_scores_behind_its_argmax():
     ],
 )
 def test_overrides(activations, overrides, expected):
-    program = quantized(chain_with_an_outlier(), normal((8, 16)), activations, overrides=overrides)
+    model, samples = chain_with_an_outlier(), normal((8, 16))
+    program = quantized(model, samples, activations, overrides=overrides, min_sqnr=0)
     assert widths(program) == expected
 
 

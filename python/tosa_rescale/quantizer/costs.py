@@ -1,0 +1,49 @@
+"""What int16 costs, by the compiler's table of cycles for the target."""
+
+from torch.fx import Node
+
+from ..native import OpCosts, Target
+from ..pytorch.graphs import argument_of, op_of
+from .editing import shape_of, variable_inputs
+from .ops import (
+    LAYERS,
+    MATMULS,
+    NORMS,
+    SOFTMAXES,
+    TRANSPOSED_CONVOLUTIONS,
+    groups_of,
+    is_elementwise,
+)
+from .placement import Site
+
+
+def widening_cost(site: Site, target: Target) -> float:
+    """The cycles that int16 adds to the ops that read the site, and to writing it."""
+    narrow, wide = target.int8_costs, target.int16_costs
+    users = dict.fromkeys(user for node in site.nodes for user in node.users)
+    reading = sum(_cycles(user, wide) - _cycles(user, narrow) for user in users)
+    # An int8 function or rescale is free after a layer. In int16 it is a pass of its own.
+    functions = [x for x in users if is_elementwise(x) and len(variable_inputs(x)) == 1]
+    passes = sum(shape_of(node).numel() for node in (*site.sources, *functions))
+    return 1 + max(reading, 0) + passes * wide.function
+
+
+def _cycles(node: Node, costs: OpCosts) -> float:
+    if op_of(node) in MATMULS:
+        return products_of(node) * costs.matmul
+    if op_of(node) in LAYERS:
+        is_depthwise = groups_of(node) > 1 and shape_of(argument_of(node, 1))[1] == 1
+        return products_of(node) * (costs.depthwise if is_depthwise else costs.convolution)
+    if op_of(node) in NORMS | SOFTMAXES:
+        rate = costs.normalization if op_of(node) in NORMS else costs.softmax
+        return shape_of(node).numel() * rate
+    return shape_of(node).numel() * costs.add if is_elementwise(node) else 0
+
+
+def products_of(node: Node) -> int:
+    if op_of(node) in MATMULS:
+        return shape_of(node).numel() * shape_of(argument_of(node, 0))[-1]
+    if op_of(node) in LAYERS:
+        walked = argument_of(node, 0) if op_of(node) in TRANSPOSED_CONVOLUTIONS else node
+        return shape_of(walked).numel() * shape_of(argument_of(node, 1))[1:].numel()
+    return 0

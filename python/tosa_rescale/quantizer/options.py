@@ -1,0 +1,43 @@
+"""What the user asks of the quantizer, checked."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..errors import InputError
+from ..native import TARGETS
+from ..options import require_choice
+from .ranges import Width
+
+_WIDTHS = ("int8", "int16")
+
+
+@dataclass(frozen=True)
+class Options:
+    activations: str
+    target: str
+    target_sqnr: float
+    min_sqnr: float
+    overrides: Mapping[str, Width]
+    max_slowdown: float | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("activations", self.activations, ("auto", *_WIDTHS))
+        require_choice("target", self.target, TARGETS)
+        for name in ("target_sqnr", "min_sqnr"):
+            if not _is_number(value := getattr(self, name)):
+                raise InputError(f"{name} must be a number of decibels, not {value!r}")
+        _check_by_name("overrides", self.overrides, _WIDTHS)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not math.isnan(value)
+
+
+def _check_by_name(option: str, widths: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(widths, Mapping):
+        raise InputError(f"{option} must map the names of modules to widths, not be {widths!r}")
+    for name, width in widths.items():
+        if not isinstance(name, str):
+            raise InputError(f"{option} takes a module's name, not a {type(name).__name__}")
+        require_choice(f"width for {name!r},", width, choices)

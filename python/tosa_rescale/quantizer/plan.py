@@ -1,0 +1,35 @@
+"""Every decision about a quantization, as data beside the float graph."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from torch import Tensor
+from torch.fx import Node
+
+from ..pytorch.graphs import argument_of
+from ..pytorch.quantization import Quantization
+from .placement import Site
+from .ranges import Choices
+from .weights import Weight
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`weights` is keyed by layer. `constants` has new float values for the graph's constants."""
+
+    choices: Choices
+    weights: Mapping[Node, Weight]
+    constants: Mapping[Node, Tensor] = field(default_factory=dict)
+    wide: frozenset[Site] = frozenset()
+
+    def quantization_of(self, site: Site) -> Quantization:
+        return self.choices[site]["int16" if site in self.wide else "int8"]
+
+    def widened(self, sites: Iterable[Site]) -> "Plan":
+        return replace(self, wide=self.wide.union(sites))
+
+    def rounded_constants(self) -> dict[Node, Tensor]:
+        """The value that the quantized model has for each constant that it changes."""
+        rounded = {argument_of(layer, 1): weight.values for layer, weight in self.weights.items()}
+        biases = {argument_of(x, 2): w.bias for x, w in self.weights.items() if w.bias is not None}
+        return {**self.constants, **rounded, **biases}
