@@ -86,6 +86,17 @@ BroadcastConstant evaluateElementwise(Operation *op,
                                       ArrayRef<BroadcastConstant> operands) {
   const BroadcastConstant &x = operands.front();
   Value result = op->getResult(0);
+  // TOSA spells x / y as x * reciprocal(y), but 49 * (1 / 49.) is below 1. A
+  // quotient within that rounding of a float is that float, so floor is exact.
+  if (isa<MulOp>(op) && llvm::any_of(op->getOperands(), [](Value operand) {
+        return operand.getDefiningOp<ReciprocalOp>();
+      }))
+    return (x * operands[1]).map([](double quotient) {
+      double nearest = static_cast<float>(quotient);
+      return std::abs(nearest - quotient) <= std::abs(quotient) * pow2(-50)
+                 ? nearest
+                 : quotient;
+    });
   if (Unary function = unaryFunction(op))
     return x.map(function);
   if (Binary function = binaryFunction(op))

@@ -61,7 +61,8 @@ double Ranges::finestStepOf(Value value, int depth) {
   Operation *op = value.getDefiningOp();
   // Where there is no step to follow, the value counts as an int16.
   if (!op || op->getNumRegions() || depth == kMaxDepth ||
-      constants.contains(value) || rules.is(op, Kind::Composite))
+      constants.contains(value) || rules.is(op, Kind::Composite) ||
+      (rules.is(op, Kind::Product) && op->getNumOperands() == 1))
     return std::min(of(value).magnitude(), 1 / kLeastMagnitude) * pow2(-15);
   if (isa<DequantizeOp>(op)) {
     Quantization quantization = *Quantization::of(op->getOperand(0));

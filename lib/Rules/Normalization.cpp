@@ -25,6 +25,11 @@ struct Normalization {
   double gain, epsilon, guard;
 };
 
+/// Each word of a two-word sum keeps a bit below the working width for a carry.
+constexpr int kWordBits = kWorkingBits - 1;
+/// The fraction bits of r / n, which is at most 1.
+constexpr int kMeanBits = 28;
+
 class Normalizer {
 public:
   Normalizer(Builder &builder, const Normalization &norm, double tolerance)
@@ -36,15 +41,19 @@ public:
   ScaledSum run(ScaledSum x, double largest) {
     x = fitSums(x);
     epsilon = norm.epsilon / (x.scale() * x.scale());
-    // A row that is not constant has a V of at least 1/2.
+    // Of the integer rows that are not constant, the flattest has one element
+    // off by 1. Its V is (n - 1) / n, which is at least 1/2.
     least = epsilon + 0.5;
     centre(x.term());
     measure(tolerance / largest);
 
     ScaledSum y = scaleRows();
     double noise = x.error / x.scale();
-    // The guard is left out: a root that is not zero is far larger.
+    // The guard g is left out, which changes the root by a share of g / sqrt(V).
     relativeError += boundProduct(norm.guard / x.scale(), 1 / std::sqrt(least));
+    // With each x off by e, d_i is off by 2 e, and sqrt(V) by e sqrt(n), as it is
+    // a Euclidean norm. So y is off by e (2 + y sqrt(n)) / sqrt(V), and noise can
+    // make a constant row, whose V is epsilon, look like any other.
     y.error += largest * relativeError +
                boundProduct(noise, (2 + largest * std::sqrt(count)) /
                                        std::sqrt(epsilon));
@@ -52,10 +61,11 @@ public:
   }
 
 private:
-  /// Sheds the bits whose squares two words have no room for.
+  /// Sheds the bits whose squares two words have no room for. sum(d^2) takes
+  /// 2 bits(d) + bits(n), and centring adds a bit to d.
   ScaledSum fitSums(const ScaledSum &x) {
     int shed = ceilLog2(x.term().magnitude() + 1) + norm.centred -
-               (56 - countBits) / 2;
+               (2 * kWordBits - countBits) / 2;
     if (shed <= 0)
       return x;
     double step = x.scale() * pow2(shed);
@@ -92,14 +102,16 @@ private:
 
   /// Finds V as variance * 2^(varianceExponent - 2 * rowShift).
   void measure(double precision) {
-    // sum(d^2) = high * 2^split + low
+    // sum(d^2) = high * 2^split + low. Exponents are even, to halve in the root.
     double squares = d.range.magnitude() * d.range.magnitude() * count;
-    int split = std::max(ceilLog2(squares + 1) - 29, 0);
+    int split = std::max(ceilLog2(squares + 1) - kWorkingBits, 0);
     split += split % 2;
     double most = squares + epsilon;
-    double step = pow2(2 * ((ceilLog2(most) - 28) >> 1));
-    bool isCoarseEnough =
-        (count * pow2(split) * (split > 0) + 3 * step) / least <= precision;
+    double step = pow2(2 * ((ceilLog2(most) - kWordBits) >> 1));
+    // One word holds V if `low` is dropped. Each of the n squares is then rounded
+    // to 2^split, and each of V's three parts to `step`, at half a unit each.
+    double units = count * pow2(split) * (split > 0) + 3 * step;
+    bool isCoarseEnough = units / least <= precision;
 
     Codes high = sum(builder.multiply(d, d, split)).codes();
     ScaledSum rest = ScaledSum::constant(epsilon) + Term{high, 0};
@@ -112,13 +124,15 @@ private:
       ScaledSum all = rest + Term{high, pow2(split)};
       variance = round(all, step, {0, pow2(30)});
       varianceExponent = std::ilogb(step);
-      relativeError =
-          (count * pow2(split) * (split > 0) + 3 * step) / least / 4;
+      // The root halves a relative error.
+      relativeError = units / 2 / least / 2;
       return;
     }
 
-    // The low bits of each square are those of its wrapped product.
-    int fractionBits = (27 - std::max(split, countBits)) & ~1;
+    // The low bits of each square are those of its wrapped product. What is not
+    // in `high` is below 2^split + n in size, and has the rest of a word as its
+    // fraction bits.
+    int fractionBits = (kWordBits - 1 - std::max(split, countBits)) & ~1;
     if (split) {
       Codes wrapped = builder.multiply(d, d);
       ScaledSum low = sum(builder.shiftRight(
@@ -134,7 +148,8 @@ private:
     Codes fraction =
         round(rest, pow2(-fractionBits), Interval::symmetric(pow2(29)));
 
-    // Each row is shifted up as far as its own V allows.
+    // Each row is shifted up as far as its own V allows. `fraction` adds less than
+    // 2 to `high`, and 4 leading zeros leave room to round the shift up to even.
     Codes room =
         builder.subtract(builder.leadingZeros(builder.add(high, 2)), 4);
     rowShift = builder.shiftRight(
@@ -146,7 +161,8 @@ private:
                    fraction, builder.subtractFrom(fractionBits + split, up)));
     variance = builder.clamp(variance, {0, kInfinity});
     varianceExponent = split;
-    relativeError = pow2(2 - fractionBits) / least;
+    // The parts of `fraction` and its shift lose under 8 of its last bits.
+    relativeError = pow2(3 - fractionBits) / least / 2;
   }
 
   ScaledSum scaleRows() {
@@ -155,41 +171,42 @@ private:
     auto [mantissa, exponent] = invert(builder, variance, 0.5);
     if (rowShift)
       exponent = builder.add(exponent, *rowShift);
-    double unit = std::exp2(-kBits - 15.5 - varianceExponent / 2.0);
+    double unit = std::exp2(-kBits - 31 / 2.0 - varianceExponent / 2.0);
     relativeError += Inverse::kRelativeError;
-    // The exponent of the least V. A constant row has a larger one, but no d.
+    // The exponent of the least V, with a margin for V's own error. A constant row
+    // has a larger one, but no d. Each row's factor is shifted down to this one.
     int top = std::floor(-std::log2(unit * std::sqrt(least)) - kBits + 0.01);
     Codes down = builder.clamp(builder.subtractFrom(top, exponent), {0, 31});
     unit *= pow2(top);
 
     Term fraction;
     if (r)
-      fraction = {builder.rescale(*r, 0, pow2(28) / count, 32), -pow2(-28)};
+      fraction = {builder.rescale(*r, 0, pow2(kMeanBits) / count, 32), -pow2(-kMeanBits)};
     ScaledSum y;
     int shift =
         std::max(ceilLog2(d.range.magnitude() * mantissa.range.hi) - 30, 0);
+    // The factor is rounded to `unit`, and each of two products to 2^shift of it.
     double error = unit * (d.range.magnitude() + pow2(shift + 1));
-    int lead = std::clamp(29 + kBits + std::ilogb(unit), 0, 28);
+    int lead = std::clamp(kWorkingBits + kBits + std::ilogb(unit), 0, kMeanBits);
     double unitIfShifted = unit * pow2(30 - lead);
     if (error <= std::max(tolerance / 2, 2 * unitIfShifted)) {
       Codes factor = builder.shiftRight(mantissa, down);
       y = Term{builder.multiply(d, factor, shift), unit * pow2(shift)};
       if (r)
-        y.terms.push_back({builder.multiply(fraction.codes, factor, shift + 28),
+        y.terms.push_back({builder.multiply(fraction.codes, factor, shift + kMeanBits),
                            -unit * pow2(shift)});
       y.error = error;
       return y;
     }
 
     // One factor for all rows would be too coarse: shift each row's d up first.
-    // As |d| <= sqrt(2 V), it stays below 2^30.
-
+    // As |d| <= sqrt(2 V), it stays below 2^30. Two products are rounded.
     Codes up = builder.clamp(builder.subtractFrom(lead, down), {0, 31});
     unit = unitIfShifted;
     y = Term{builder.multiply(builder.shiftLeft(d, up), mantissa, 30), unit};
     if (r) {
       Codes scaled =
-          builder.shiftRight(fraction.codes, builder.subtractFrom(28, up));
+          builder.shiftRight(fraction.codes, builder.subtractFrom(kMeanBits, up));
       y.terms.push_back({builder.multiply(scaled, mantissa, 30), -unit});
     }
     y.error = 2 * unit;

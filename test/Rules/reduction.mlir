@@ -139,3 +139,14 @@ func.func @rms_norm(%q0: tensor<2x8x!a>) -> tensor<2x8x!b> {
   %q = quant.qcast %r : tensor<2x8xf32> to tensor<2x8x!b>
   return %q : tensor<2x8x!b>
 }
+
+// CHECK-LABEL: @reduce_product(
+// CHECK-COUNT-2: tosa.mul
+// CHECK-NOT: {{tosa.mul|f32>}}
+// CHECK: return
+func.func @reduce_product(%q0: tensor<2x3x!b>) -> tensor<2x1x!c> {
+  %x = quant.dcast %q0 : tensor<2x3x!b> to tensor<2x3xf32>
+  %r = tosa.reduce_product %x {axis = 1 : i32} : (tensor<2x3xf32>) -> tensor<2x1xf32>
+  %q = quant.qcast %r : tensor<2x1xf32> to tensor<2x1x!c>
+  return %q : tensor<2x1x!c>
+}

@@ -50,9 +50,9 @@ func.func @main(%q0: tensor<4x!a>, %q1: tensor<4x!b>) -> tensor<4x!c> {
   %y = quant.dcast %q1 : tensor<4x!b> to tensor<4xf32>
   // expected-error @below {{'tosa.pow' has no integer form}}
   %p = tosa.pow %x, %y : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
-  // expected-error @below {{'tosa.reduce_product' has no integer form}}
-  %m = tosa.reduce_product %x {axis = 0 : i32} : (tensor<4xf32>) -> tensor<1xf32>
-  %r = tosa.add %p, %m : (tensor<4xf32>, tensor<1xf32>) -> tensor<4xf32>
+  // expected-error @below {{'tosa.pow' has no integer form}}
+  %m = tosa.pow %y, %x : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  %r = tosa.add %p, %m : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
   %q = quant.qcast %r : tensor<4xf32> to tensor<4x!c>
   return %q : tensor<4x!c>
 }

@@ -38,6 +38,5 @@ def assert_accurate(model, samples, width, target="tosa"):
     assert in_pytorch >= LEAST_SQNR[width]
     compiled = tosa_rescale.compile(program, target)
     on_reference = sqnr(expected, [compiled.run(*inputs) for inputs in samples])
-    # Past 45 dB the interpolation in an int16 table shows, and a few values make a noisy figure.
-    assert on_reference >= min(in_pytorch, 45) - 2 * allowed_loss(in_pytorch)
+    assert on_reference >= in_pytorch - allowed_loss(in_pytorch)
     return program

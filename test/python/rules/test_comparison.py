@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import Graph, check, i8, i16, u8, u16
+from support import U55, Graph, check, i8, i16, u8, u16
 from support.layers import every_pair, spread
 
 COMPARISONS = ["equal", "greater", "greater_equal"]
@@ -24,11 +24,16 @@ OPERANDS = {
 }
 
 
+def random_mask(g, *shape):
+    return g.argument("i8", g.rng.integers(0, 2, shape)).cast("i1")
+
+
 def compare_both_ways(g, x, y):
-    g.output(x.op("equal", y))
+    """As bytes, since Ethos-U55 has no boolean ports."""
+    g.output(x.op("equal", y).cast("i8"))
     for op in COMPARISONS[1:]:
-        g.output(x.op(op, y))
-        g.output(y.op(op, x))
+        g.output(x.op(op, y).cast("i8"))
+        g.output(y.op(op, x).cast("i8"))
 
 
 @pytest.mark.parametrize("operands", OPERANDS)
@@ -79,17 +84,18 @@ def test_booleans_combine():
     x, y = g.input(i8(0.04, 3), (16, 4)), g.input(i8(0.03), (16, 4))
     above, positive = x > y, x > 0.0
     for op in ("logical_and", "logical_or", "logical_xor"):
-        g.output(above.op(op, positive.op("logical_not")))
+        g.output(above.op(op, positive.op("logical_not")).cast("i8"))
+    check(g)
     g.output(above.op("reduce_any", axis=1))
     g.output(above.op("reduce_all", axis=1))
-    check(g)
+    check(g, refused_on=U55)
 
 
 def test_a_mask_cast_to_float():
     g = Graph()
     x, y = g.input(i8(0.04, 3), (16, 16)), g.input(i8(0.03), (16, 16))
     g.output((x > y).cast("f32") * x, "i8")
-    g.output(g.argument("i1", g.rng.integers(0, 2, (16, 16))).cast("f32").sum(1), i8(0.1, -128))
+    g.output(random_mask(g, 16, 16).cast("f32").sum(1), i8(0.1, -128))
     check(g)
 
 
@@ -97,7 +103,7 @@ def test_a_mask_cast_to_float():
 def test_select(operands):
     g = Graph()
     x, y = (g.input(quant, (32, 32)) for quant in OPERANDS[operands])
-    mask = g.argument("i1", g.rng.integers(0, 2, (32, 1)))
+    mask = random_mask(g, 32, 1)
     for result in ("i8", "i16", OPERANDS[operands][1]):
         g.output(mask.op("select", x, y), result)
         g.output((x > y).op("select", y, x), result)
@@ -109,7 +115,7 @@ def test_select_of_a_constant(fill):
     g = Graph()
     x = g.input(i8(0.04, 3), (8, 32))
     constant_mask = g.const(g.rng.integers(0, 2, (8, 32)), "i1")
-    for mask in (g.argument("i1", g.rng.integers(0, 2, (8, 32))), constant_mask):
+    for mask in (random_mask(g, 8, 32), constant_mask):
         g.output(mask.op("select", fill, x), i8(0.05, -7))
         g.output(mask.op("select", x, fill), i16(0.0002))
         g.output(mask.op("select", 1.0, fill), i8(0.05, -7))

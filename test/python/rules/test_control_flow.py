@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from support import Graph, check, compile_source, i8, i16, u8
+from support import U55, Graph, check, compile_source, i8, i16, u8
 from support.regions import BRANCHES, LOOPS, branch, for_loop, repeat, while_loop
 from tosa_rescale.errors import CompileError, RunError
 
@@ -20,7 +20,7 @@ def check_with_last_inputs(g, *choices):
         [*kept, *(np.full_like(x, value) for x, value in zip(varied, values, strict=True))]
         for values in itertools.product(*choices)
     ]
-    check(g, *runs)
+    check(g, *runs, refused_on=U55)
 
 
 def check_both_branches(g):
@@ -33,7 +33,7 @@ def check_trips(form, build):
         g = Graph()
         build(g, lambda first, body, trips=trips: repeat(form, trips, first, body))
         if form == "scf.for":
-            check(g)
+            check(g, refused_on=U55)
         else:
             check_with_last_inputs(g, [0, 1, 7])
 
@@ -221,7 +221,7 @@ def test_for_bounds_and_index(limits):
     value, index = for_loop(limits, [g.input(i8(0.1), CODES), g.const([99], "i32")], body)
     g.output(value, i8(0.2))
     g.output(index)
-    check(g)
+    check(g, refused_on=U55)
 
 
 @pytest.mark.parametrize("form", WHILES)
@@ -259,7 +259,7 @@ def test_nesting(outer, inner):
 
     g.output(nest(outer, x, middle, i16(0.0005)), i8(0.13, 1))
     choices = [[0, 2]] * (len(g.inputs) - 2)
-    check_with_last_inputs(g, *choices) if choices else check(g)
+    check_with_last_inputs(g, *choices) if choices else check(g, refused_on=U55)
 
 
 @pytest.mark.parametrize("form", WHILES)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import Graph, check, compile_source, i8, i16, i32, u8, u16
+from support import U55, Graph, check, compile_source, i8, i16, i32, u8, u16
 from support.layers import concat, conv
 
 INPUTS = {
@@ -72,7 +72,7 @@ def test_transposed_strides_and_padding(source):
     for stride, pad in [((2, 2), (0, 0, 0, 0)), ((2, 2), (-1, 0, -1, 0)), ((4, 1), (-2, 1, 0, -1))]:
         value = conv(x, weight_for(g, kind), g.rng.normal(size=8), kind, pad, stride)
         g.output(value, INPUTS[source].storage)
-    check(g)
+    check(g, refused_on=U55)
 
 
 @pytest.mark.parametrize("source", ["int8", "int16"])
@@ -86,7 +86,7 @@ def test_one_and_three_dimensions(source):
     x, weight = g.input(quant, (1, 4, 5, 5, 3)), g.weight(per_channel(g, 4), (4, 2, 3, 3, 3))
     value = conv(x, weight, g.rng.normal(size=4), "conv3d", (1,) * 6, (1, 2, 1), (1, 1, 1))
     g.output(value, quant.storage)
-    check(g)
+    check(g, refused_on=U55)
 
 
 @pytest.mark.parametrize("source", ["int8", "int16"])

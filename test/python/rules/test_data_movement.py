@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import Graph, check, i8, i16, u8, u16
+from support import U55, Graph, check, i8, i16, u8, u16
 from support.layers import concat
 
 SHAPE = (3, 4, 6)
@@ -96,11 +96,12 @@ def test_split_into_parts_of_their_own_scales():
 def test_gather(source):
     g = Graph()
     x = g.input(QUANTS[source], SHAPE)
-    picks = g.rng.integers(0, 4, (3, 7))
-    for indices in (g.const(picks, "i32"), g.argument("i32", picks)):
+    picks = g.rng.integers(0, 4, (1, 7)).repeat(3, 0)
+    for source_of_indices in (lambda: g.const(picks, "i32"), lambda: g.argument("i32", picks)):
+        indices = source_of_indices()
         g.output(x.op("gather", indices), "i8")
         g.output((x * x).op("gather", indices), "i16")
-    check(g)
+        check(g, refused_on=U55 if indices in g.arguments else ())
 
 
 def test_embedding():
@@ -110,7 +111,7 @@ def test_embedding():
     tables = [g.weight(quant, (50, 8)) for quant in (i8(0.02, 3), i16(0.0001), per_row)]
     for table in (*tables, g.const(g.rng.normal(size=(50, 8)))):
         g.output(table.reshape(1, 50, 8).op("gather", tokens), "i8")
-    check(g)
+    check(g, refused_on=U55)
 
 
 def test_moves_between_a_quantize_and_its_dequantize():

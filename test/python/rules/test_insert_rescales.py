@@ -1,7 +1,9 @@
 """What `insert-rescales` gives on its own, before the rest of the pipeline."""
 
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -68,3 +70,13 @@ def test_ops_with_no_quantized_operand_are_not_touched():
     names = [op.name for op in read(run_pipeline(g.text, "insert-rescales")).ops]
     assert {"tosa.add", "tosa.tanh", "tosa.reduce_sum", "tosa.rescale"} <= set(names)
     assert names.count("tosa.rescale") == 1
+
+
+def test_the_manual_shows_the_real_multipliers_and_shifts():
+    page = (Path(__file__).parents[3] / "docs" / "lowering.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```mlir\n(.*?)```", page, re.DOTALL)
+    for before, after in zip(blocks[::2], blocks[1::2], strict=True):
+        lowered = run_pipeline(before, "insert-rescales")
+        gains = re.findall(r"\* (\d+) / 2\^(\d+)", after)
+        assert len(gains) == lowered.count("tosa.rescale")
+        assert all(f"dense<{number}>" in lowered for gain in gains for number in gain)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import Graph, check, compile_source, i8, i16, i32, u8
+from support import U55, Graph, check, compile_source, i8, i16, i32, u8
 from support.layers import concat, conv, linear
 from support.regions import BRANCHES, LOOPS, branch, repeat
 from tosa_rescale import Error
@@ -14,10 +14,10 @@ def g():
     return Graph()
 
 
-def codes(value, quant=None):
+def codes(value, quant=None, refused_on=()):
     """What the compiled graph gives for `value`, having kept the promise on every target."""
     value.graph.output(value, quant)
-    return check(value.graph)[0].ravel().tolist()
+    return check(value.graph, refused_on=refused_on)[0].ravel().tolist()
 
 
 def pixel(number):
@@ -55,7 +55,7 @@ def test_one_value_as_both_operands(g):
 
 
 def test_a_comparison_has_fraction_bits(g):
-    assert codes(g.input(i8(0.3), [1]) > g.input(i8(0.25), [1])) == [True]
+    assert codes(g.input(i8(0.3), [1]) > g.input(i8(0.25), [1]), refused_on=U55) == [True]
 
 
 def test_a_maximum_does_not_overflow_at_the_smaller_scale(g):
@@ -135,14 +135,14 @@ def test_each_operand_of_a_branch_has_its_own_quantization(g, form):
         lambda a, b: [(a + b).q(i8(0.1))],
         lambda a, b: [(a - b).q(i8(0.1))],
     )
-    assert codes(value, i8(0.1)) == [120]
+    assert codes(value, i8(0.1), U55) == [120]
 
 
 @pytest.mark.parametrize("form", LOOPS)
 @pytest.mark.parametrize(("trips", "expected"), [(3, 20), (0, 5)])
 def test_a_loop_whose_body_ends_at_another_scale(g, form, trips, expected):
     (value,) = repeat(form, trips, [g.input(i8(0.1), [10])], lambda x: [(x + 1.0).q(i8(0.2))])
-    assert codes(value, i8(0.2)) == [expected]
+    assert codes(value, i8(0.2), U55) == [expected]
 
 
 def test_a_half_quantized_op_is_an_error_that_names_it_and_the_argument(g):

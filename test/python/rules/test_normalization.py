@@ -89,11 +89,11 @@ def test_softmax_with_a_mask_that_is_an_input(form, masked, quant):
     if form == "quantized":
         scores = x + g.input(i8(-masked / 255, 127), np.where(keep, 127, -128))
     elif form == "boolean":
-        scores = x + g.argument("i1", keep).op("select", 0.0, masked)
+        scores = x + g.argument("i8", keep).cast("i1").op("select", 0.0, masked)
     elif form == "integer":
         scores = x + (1.0 - g.input(i32(1.0), keep)) * masked
     else:
-        scores = x + (1.0 - g.argument("i1", keep).cast("f32")) * masked
+        scores = x + (1.0 - g.argument("i8", keep).cast("i1").cast("f32")) * masked
     g.output(softmax(scores, 2), PROBABILITY)
     check(g)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import Graph, check, i8, i16, u8, u16
+from support import U55, Graph, check, i8, i16, u8, u16
 from support.layers import pool, resize
 
 QUANTS = [i8(0.04, -13), i8(0.04, 3, (-8, 7)), u8(0.04, 200), i16(0.0003), u16(0.0003, 1234)]
@@ -74,7 +74,7 @@ def test_resize(mode, quant):
     ]:
         for result in (quant, "i8", "i16"):
             g.output(resize(x, mode, *geometry), result)
-    check(g)
+    check(g, refused_on=U55)
 
 
 @pytest.mark.parametrize("quant", [i8(0.04, -13), i16(0.0003)], ids=str)
@@ -87,4 +87,4 @@ def test_enlargements_that_every_target_runs(mode, factor, quant):
     x = g.input(quant, (1, 5, 7, 3))
     for result in (quant, "i8", "i16"):
         g.output(resize(x, mode, (2 * factor, 2) * 2, (1 - factor,) * 2, (factor - 1,) * 2), result)
-    check(g, may_refuse=False)
+    check(g)

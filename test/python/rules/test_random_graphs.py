@@ -1,6 +1,5 @@
 """Seeded random graphs keep the promise, and few are refused. `support.campaign` runs more."""
 
-import os
 from collections import Counter
 
 import pytest
@@ -8,17 +7,20 @@ import pytest
 from support import TARGETS
 from support.campaign import RIGHT, batches, judge
 
-COUNT = int(os.environ.get("TOSA_RESCALE_RANDOM_GRAPHS", 120))
+COUNT = 120
 
 
+# The seeds are fixed, so each share is today's, and one more refusal fails.
 @pytest.mark.parametrize(
     ("kind", "target", "count", "share_refused"),
     [
-        *(("ops", target, COUNT, 0.08) for target in TARGETS),
-        ("regions", "tosa", COUNT // 2, 0.1),
-        ("regions", "ethos-u85", COUNT // 2, 0.1),
+        ("ops", "tosa", COUNT, 1 / 120),
+        ("ops", "ethos-u55", COUNT, 5 / 120),
+        ("ops", "ethos-u85", COUNT, 6 / 120),
+        ("regions", "tosa", COUNT // 2, 1 / 60),
+        ("regions", "ethos-u85", COUNT // 2, 2 / 60),
         # Each has dozens of ops, and values twelve decades apart that meet with no quantize.
-        ("extreme-regions", "tosa", COUNT // 4, 0.5),
+        ("extreme-regions", "tosa", COUNT // 4, 7 / 30),
     ],
 )
 def test_random_graphs(kind, target, count, share_refused):
@@ -27,4 +29,4 @@ def test_random_graphs(kind, target, count, share_refused):
         outcomes |= judge(batch, target, kind)
     others = {seed: outcome for seed, outcome in outcomes.items() if outcome != RIGHT}
     assert not {seed: outcome for seed, outcome in others.items() if outcome[0] != "refused"}
-    assert len(others) <= share_refused * count, Counter(others.values())
+    assert len(others) <= round(share_refused * count), Counter(others.values())

@@ -107,3 +107,13 @@ def test_maximum_and_minimum_of_long_rows(op, quant):
         x = g.input(quant, np.rint(centres * quant.range[1]).clip(*quant.range).astype(int))
         g.output(x.op(op, axis=len(shape) - 1), quant)
     check(g)
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 7])
+@pytest.mark.parametrize("quant", [i8(0.011, -9), i16(0.00004)], ids=str)
+def test_product(quant, length):
+    g = Graph()
+    x = g.input(quant, (length, 64, length))
+    for axis in (0, 2):
+        g.output(x.op("reduce_product", axis=axis), quant.storage)
+    check(g)

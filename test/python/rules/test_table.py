@@ -18,7 +18,7 @@ def test_8_bit_activations(name):
         value = ACTIVATIONS[name](every_code(g, quant))
         for result in ("i8", "u8", "i16", i8(0.01, 3, (-100, 100))):
             g.output(value, result)
-    check(g, may_refuse=False)
+    check(g)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 
-from support import Graph, check, i8, i16, quant
+from support import U55, Graph, check, i8, i16, quant
 from support.layers import conv, every_pair, linear, pool
 from support.regions import LOOPS, branch, repeat
 from tosa_rescale.errors import CompileError
@@ -36,7 +36,7 @@ def test_casts_between_float_and_integer(integer):
     x = g.input(i8(1.3371), CODES)
     g.output(x.cast(integer))
     g.output(g.argument(integer, CODES).cast("f32") * 0.37 + x, "i8")
-    check(g)
+    check(g, refused_on=U55 if integer == "i1" else ())
 
 
 def test_infinite_constants_saturate():
@@ -80,7 +80,7 @@ def test_a_cond_if_that_captures_its_values():
     total, condition = x + y, g.argument("i1", True)
     (result,) = branch("tosa.cond_if", condition, [], lambda: [(total + x).q("i8")], lambda: [y])
     g.output(result, "i8")
-    check(g, g.inputs, [CODES, CODES, False])
+    check(g, g.inputs, [CODES, CODES, False], refused_on=U55)
 
 
 @pytest.mark.parametrize("form", LOOPS)
@@ -89,7 +89,7 @@ def test_a_delay_line_whose_ranges_take_several_trips_to_settle(form):
     first = [g.input(i8(scale), (64,)) for scale in (0.01, 0.02, 0.03, 0.04, 0.05, 0.5)]
     for value in repeat(form, 7, first, lambda old, *rest: [*rest, (old * 3.0).q(i8(0.7))]):
         g.output(value, "i16")
-    check(g)
+    check(g, refused_on=U55)
 
 
 @pytest.mark.parametrize("ratio", [1e3, 1e6, 1e9, 1e13])

@@ -40,7 +40,7 @@ def build(seeds, target, kind):
 def judge(seeds, target, kind):
     """The (verdict, cause) of each seed. A batch that is not right is halved until one is left."""
     try:
-        check(build(seeds, target, kind), targets=[target], may_refuse=False)
+        check(build(seeds, target, kind), targets=[target])
     except (AssertionError, Error) as error:
         if len(seeds) == 1:
             return {seeds[0]: _outcome(error)}

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import tosa_rescale
 from tosa_rescale.errors import CompileError
@@ -15,6 +16,7 @@ from .oracle import argument_port, result_ports
 from .program import parse, with_taps
 
 TARGETS = ("tosa", "ethos-u55", "ethos-u85")
+U55 = ("ethos-u55",)
 
 
 def compile_source(source, target="tosa"):
@@ -26,7 +28,7 @@ def compile_source(source, target="tosa"):
         return tosa_rescale.compile(path, target=target)
 
 
-def check(source, *runs, targets=TARGETS, taps=True, may_refuse=True):
+def check(source, *runs, targets=TARGETS, taps=True, refused_on=()):
     """Asserts the promise on each target, and returns the first target's codes from the last run.
 
     `source` is a `Graph`, text or bytecode. Each run is a list of input codes; a `Graph` brings
@@ -34,27 +36,26 @@ def check(source, *runs, targets=TARGETS, taps=True, may_refuse=True):
     choice left at each inner near-tie. Then, with `taps`, returning its inner quantizes too, so
     that each is judged on the codes that really went into it.
 
-    With `may_refuse`, Ethos-U55 may refuse the ops that it lacks.
+    The targets in `refused_on` must refuse the graph for an op that they lack. No other may.
     """
     if isinstance(source, Graph):
         source, runs = source.text, runs or [source.inputs]
     function = parse(source)
-    outputs = _check_targets(source, function, runs, targets, [], may_refuse)
+    for target in set(targets) & set(refused_on):
+        with pytest.raises(CompileError, match=f"cannot run on {target}"):
+            compile_source(source, target)
+    targets = [target for target in targets if target not in refused_on]
+    outputs = _check_targets(source, function, runs, targets, [])
     if taps and (positions := _inner_quantizes(function)):
         tapped = [function.ops[position].results[0] for position in positions]
-        _check_targets(with_taps(source, positions), function, runs, targets, tapped, may_refuse)
+        _check_targets(with_taps(source, positions), function, runs, targets, tapped)
     return outputs
 
 
-def _check_targets(source, function, runs, targets, taps, may_refuse):
+def _check_targets(source, function, runs, targets, taps):
     outputs = {}
     for target in targets:
-        try:
-            compiled = compile_source(source, target)
-        except CompileError as error:
-            if not (may_refuse and _is_fair_refusal(function, str(error))):
-                raise
-            continue
+        compiled = compile_source(source, target)
         # Locations and the target's name do not change what a graph computes.
         text = re.sub(r"(?m)^(module|#loc).*| loc\(.*", "", compiled.mlir)
         if text not in outputs:
@@ -68,16 +69,6 @@ def _run(compiled, inputs):
     typed = [np.asarray(x, port.dtype) for x, port in zip(inputs, compiled.inputs, strict=True)]
     outputs = compiled.run_codes(*typed)
     return [outputs] if isinstance(outputs, np.ndarray) else list(outputs)
-
-
-def _is_fair_refusal(function, message):
-    """Ethos-U55 has no booleans, control flow or gather, and only some windowed ops."""
-    return re.search(r"'(tosa|scf)\.\w+'.* ethos-u55", message) and any(
-        op.regions
-        or op.name in ("tosa.gather", "tosa.resize", "tosa.transpose_conv2d", "tosa.conv3d")
-        or any(value.element == "i1" for value in (*op.operands, *op.results))
-        for op in function.walk()
-    )
 
 
 def _inner_quantizes(function):
