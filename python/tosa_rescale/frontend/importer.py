@@ -21,7 +21,8 @@ _UNSIGNED = (torch.uint8, torch.uint16)
 class _Deferred(NamedTuple):
     """An op that waits out torch-mlir's passes as an opaque stand-in, its regions as functions.
 
-    The passes would fold `dcast(qcast(x))` to `x`, and hoist constants out of regions.
+    The passes would fold `dcast(qcast(x))` to `x`, round the reciprocal of a constant, and hoist
+    constants out of regions.
     """
 
     name: str
@@ -142,6 +143,8 @@ class _NodeImporter(GraphNodeImporter):  # type: ignore[misc]
         elif node.target == primitives.DEQUANTIZE:
             codes = self._as_quantized(node.all_input_nodes[0], detail)
             self._define(node, _create("quant.dcast", types.tensor(type), [codes]))
+        elif node.target == primitives.RECIPROCAL:
+            self._define(node, self._defer("tosa.reciprocal", node, [types.tensor(type)]).result)
         elif node.target == primitives.REGIONS:
             results = [types.tensor(result) for result in detail.results]
             self._control_flow[node] = self._defer(detail.name, node, results, detail.graphs)

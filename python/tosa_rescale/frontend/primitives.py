@@ -19,6 +19,7 @@ CONSTANT = "constant"  # the tensor
 SHAPE = "shape"  # the integers of a shape operand
 QUANTIZE = "quantize"  # the Quantization
 DEQUANTIZE = "dequantize"  # the Quantization
+RECIPROCAL = "reciprocal"  # nothing; it is of a constant, and must not be folded to a float32
 REGIONS = "regions"  # a Regions
 RESULT = "result"  # which result of a REGIONS step
 UNSUPPORTED = "unsupported"  # the cause; an error only if an output depends on it

@@ -15,11 +15,13 @@ from torch._ops import OpOverload
 from torch.fx import Node
 from torch.utils._pytree import tree_map_only
 
+from ..pytorch.decompositions import DECOMPOSITIONS
 from . import primitives
 from .primitives import Type, recorder
 
 _Rewrite = TypeVar("_Rewrite", bound=Callable[..., Any])
 _REWRITES: dict[str, Callable[..., Any]] = {}
+PLAIN_INTEGERS = "its operands are plain integers"
 _INT32 = torch.iinfo(torch.int32)
 
 
@@ -128,13 +130,15 @@ def apply(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         in_place = writes_in_place(op) and result.dtype != args[0].dtype
         return result.to(args[0].dtype) if in_place else result
     if _is_foldable(op) and not _any_symbolic(args) and not _any_symbolic(kwargs.values()):
-        return op(*args, **kwargs)
+        folded = op(*args, **kwargs)
+        return folded.zero_() if "empty" in op._name else folded  # Or it would hold stale memory.
     result = NotImplemented
     if (function := _REWRITES.get(op._name)) is not None:
         rest = [kwargs.get(name, default) for name, default in _parameters(op)[len(args) :]]
         result = function(*args, *rest)
-    if result is NotImplemented and op in decomposition_table:
-        result = decomposition_table[op](*args, **kwargs)
+    for table in (DECOMPOSITIONS, decomposition_table):
+        if result is NotImplemented and op in table:
+            result = table[op](*args, **kwargs)
     if result is NotImplemented:
         result = op.decompose(*args, **kwargs)
     if result is NotImplemented:

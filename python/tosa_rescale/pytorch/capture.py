@@ -26,6 +26,7 @@ from .graphs import (
     walk,
 )
 from .loading import make_traceable
+from .masked_rows import resolve_masked_rows
 from .origins import describe, origin_of
 from .quantization import is_cast
 from .samples import Call, Frame, Samples, bad_data, fit, flatten_call, read_calls
@@ -97,7 +98,9 @@ def capture(
 
 def decompose(program: ExportedProgram, kept_whole: frozenset[Any]) -> Flat:
     table = dict(decomposition_table(kept_whole))
-    return flatten(make_traceable(program).run_decompositions(table))
+    flat = flatten(make_traceable(program).run_decompositions(table))
+    resolve_masked_rows(flat.module)
+    return flat
 
 
 def export(model: nn.Module | ExportedProgram, example: Call) -> ExportedProgram:

@@ -4,7 +4,8 @@ import re
 
 from torch.fx import Node
 
-from ..frontend.sources import Source, source_of
+from ..pytorch.origins import Origin as Source
+from ..pytorch.origins import origin_of as source_of
 from .program import Program, is_dequantize, is_quantize
 
 _ARITHMETIC = re.compile(

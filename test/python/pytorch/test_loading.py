@@ -242,7 +242,9 @@ class Varied(nn.Module):
         with torch.no_grad():
             y = self.norm(self.cell(x)[0]).masked_fill(x > 3, -torch.inf).clamp(min=-9)
         top, where = y.max(-1)
-        _, z = while_loop(lambda i, _: i < 2, lambda i, z: (i + 1, z * gain), (torch.tensor(0), top))
+        _, z = while_loop(
+            lambda i, _: i < 2, lambda i, z: (i + 1, z * gain), (torch.tensor(0), top)
+        )
         flat = y[:, torch.tensor([2, 0])].reshape(x.shape[0] * 2, -1).split(2, 1)[1]
         return {"flat": flat, "more": [z, where.to(torch.int32), None], "sum": extra["a"].sum(-1)}
 

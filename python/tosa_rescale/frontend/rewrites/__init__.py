@@ -1,6 +1,16 @@
 """What each ATen op becomes, by family. Importing a module registers its rewrites."""
 
-from . import activations, arithmetic, convolution, indexing, linear, pooling, reductions, resize
+from . import (
+    activations,
+    arithmetic,
+    convolution,
+    indexing,
+    linear,
+    masks,
+    pooling,
+    reductions,
+    resize,
+)
 from .casts import convert
 from .indexing import as_strided
 from .shapes import expand, reshape
@@ -14,6 +24,7 @@ __all__ = [
     "expand",
     "indexing",
     "linear",
+    "masks",
     "pooling",
     "reductions",
     "reshape",

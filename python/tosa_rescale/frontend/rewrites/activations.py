@@ -9,19 +9,40 @@ from torch import Tensor
 
 from ..tracing import rewrite
 from .arithmetic import add, clamp, mul, where
+from .casts import convert
 from .shapes import reshape
 
+rewrite("relu")(lambda x: clamp(x, 0))
+rewrite("relu6")(lambda x: clamp(x, 0, 6))
+rewrite("square")(lambda x: x**2)
+rewrite("isnan")(lambda x: torch.zeros_like(x, dtype=torch.bool))  # No code stands for a NaN.
+
+
+@rewrite("sign")
+def _sign(x: Tensor) -> Tensor:
+    if not x.dtype.is_signed:
+        return convert(x != 0, x.dtype)
+    return where(x > 0, 1, where(x < 0, -1, torch.zeros((), dtype=x.dtype)))
+
+
+def _atan(x: Tensor) -> Tensor:
+    """TOSA has none. After three halvings of the angle, five terms reach float32's precision."""
+    for _ in range(3):
+        x = x / (1 + (1 + x * x).sqrt())
+    terms: list[Tensor] = [x ** (2 * n + 1) * (8 * (-1) ** n / (2 * n + 1)) for n in range(5)]
+    return functools.reduce(torch.add, terms)
+
+
+def _on_reals(formula: Callable[..., Tensor], x: Tensor, *args: float) -> Tensor:
+    return formula(convert(x, torch.float32), *args)
+
+
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
-    "relu": lambda x: clamp(x, 0),
-    "relu6": lambda x: clamp(x, 0, 6),
     "hardsigmoid": lambda x: mul(clamp(add(x, 3.0), 0, 6), 1 / 6),
     "hardswish": lambda x: mul(mul(x, clamp(add(x, 3.0), 0, 6)), 1 / 6),
     "silu": lambda x: mul(x, x.sigmoid()),
     "leaky_relu": lambda x, slope: where(x > 0, x, mul(x, slope)),
-    "isnan": lambda x: torch.zeros_like(x, dtype=torch.bool),  # No code stands for a NaN.
     "sqrt": lambda x: x**0.5,
-    "square": lambda x: mul(x, x),
-    "sign": lambda x: where(x > 0, 1, where(x < 0, -1, torch.zeros((), dtype=x.dtype))),
     "expm1": lambda x: x.exp() - 1,
     "exp2": lambda x: mul(x, math.log(2)).exp(),
     "log1p": lambda x: add(x, 1.0).log(),
@@ -30,6 +51,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "erfc": lambda x: 1 - x.erf(),
     "tan": lambda x: x.sin() / x.cos(),
     "asin": lambda x: 2 * (x / (1 + (1 - x * x).sqrt())).atan(),
+    "atan": _atan,
     "acos": lambda x: math.pi / 2 - x.asin(),
     "sinh": lambda x: (x.exp() - (-x).exp()) / 2,
     "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
@@ -38,7 +60,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "atanh": lambda x: ((1 + x) / (1 - x)).log() / 2,
 }
 for _name, _formula in _FORMULAS.items():
-    rewrite(_name)(_formula)
+    rewrite(_name)(functools.partial(_on_reals, _formula))
 
 
 @rewrite("gelu")
@@ -48,15 +70,6 @@ def _gelu(x: Tensor, approximate: str) -> Tensor:
     else:
         curve = mul(x, math.sqrt(0.5)).erf()
     return mul(mul(x, 0.5), add(curve, 1.0))
-
-
-@rewrite("atan")
-def _atan(x: Tensor) -> Tensor:
-    """TOSA has none. After three halvings of the angle, five terms reach float32's precision."""
-    for _ in range(3):
-        x = x / (1 + (1 + x * x).sqrt())
-    terms: list[Tensor] = [x ** (2 * n + 1) * (8 * (-1) ** n / (2 * n + 1)) for n in range(5)]
-    return functools.reduce(torch.add, terms)
 
 
 @rewrite("prelu")

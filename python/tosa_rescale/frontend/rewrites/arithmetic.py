@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from ..tracing import Symbolic, emit, rewrite
+from ..primitives import RECIPROCAL
+from ..tracing import PLAIN_INTEGERS, Symbolic, UnsupportedError, emit, rewrite
 from .casts import convert
 from .integers import floor_divmod, is_unbounded, with_headroom
 from .shapes import expand, unexpanded, with_rank
@@ -49,15 +50,22 @@ def _computed_as(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype in (torch.float32, torch.int64) else torch.int32
 
 
+def _widened(x: Operand, dtype: torch.dtype) -> Tensor:
+    """PyTorch first brings a number, or a tensor of rank 0, to the type of the other operand."""
+    if dtype in (torch.uint8, torch.int8, torch.int16) and not torch.as_tensor(x).dim():
+        x = convert(torch.as_tensor(x), dtype)
+    return _as_tensor(x, _computed_as(dtype))
+
+
 def _numeric(op: OpOverload | str, *operands: Operand, rest: Sequence[Any] = ()) -> Tensor:
     dtype = common_type(*operands)
     wide = _computed_as(dtype)
-    return convert(_broadcast(op, [_as_tensor(x, wide) for x in operands], wide, *rest), dtype)
+    return convert(_broadcast(op, [_widened(x, dtype) for x in operands], wide, *rest), dtype)
 
 
-def _compare(op: OpOverload, a: Operand, b: Operand) -> Tensor:
-    wide = _computed_as(common_type(a, b))
-    return _broadcast(op, [_as_tensor(a, wide), _as_tensor(b, wide)], torch.bool)
+def compare(op: OpOverload, a: Operand, b: Operand) -> Tensor:
+    dtype = common_type(a, b)
+    return _broadcast(op, [_widened(a, dtype), _widened(b, dtype)], torch.bool)
 
 
 def _logical(op: OpOverload, *operands: Operand) -> Tensor:
@@ -87,7 +95,7 @@ for _name in ("exp", "log", "rsqrt", "reciprocal", "sigmoid", "tanh", "erf", "si
 for _name in ("abs", "neg", "maximum", "minimum"):
     _register([_name], _numeric, getattr(aten, _name).default)
 for _name in ("eq", "ne", "gt", "ge", "lt", "le"):
-    _register(_overloads(_name), _compare, getattr(aten, _name).Tensor)
+    _register(_overloads(_name), compare, getattr(aten, _name).Tensor)
 for _name in ("and", "or", "xor", "not"):
     _op = getattr(aten, f"logical_{_name}").default
     _packet = getattr(aten, f"bitwise_{_name}")
@@ -105,7 +113,10 @@ def _is_known_integer(x: Operand) -> bool:
     return not isinstance(x, Symbolic) and not torch.as_tensor(x).is_floating_point()
 
 
-def _add_or_sub(op: OpOverload, sign: int, a: Any, b: Any) -> Tensor:
+def _add_or_sub(op: OpOverload, sign: int, a: Any, b: Any, alpha: float) -> Tensor:
+    if alpha != 1:
+        dtype = common_type(a, b)
+        b = _as_tensor(b, dtype) * _as_tensor(alpha, dtype)
     if is_unbounded(a) and _is_known_integer(b):
         a = with_headroom(a, sign * b)
     elif is_unbounded(b) and _is_known_integer(a):
@@ -115,12 +126,12 @@ def _add_or_sub(op: OpOverload, sign: int, a: Any, b: Any) -> Tensor:
 
 @rewrite(*_overloads("add"))
 def add(a: Operand, b: Operand, alpha: float = 1) -> Tensor:
-    return _add_or_sub(aten.add.Tensor, 1, a, b if alpha == 1 else b * alpha)
+    return _add_or_sub(aten.add.Tensor, 1, a, b, alpha)
 
 
 @rewrite(*_overloads("sub"))
 def sub(a: Operand, b: Operand, alpha: float = 1) -> Tensor:
-    return _add_or_sub(aten.sub.Tensor, -1, a, b if alpha == 1 else b * alpha)
+    return _add_or_sub(aten.sub.Tensor, -1, a, b, alpha)
 
 
 @rewrite(*_overloads("rsub"))
@@ -130,20 +141,40 @@ def _rsub(a: Operand, b: Operand, alpha: float) -> Tensor:
 
 def _divmod_by_number(a: Operand, b: Operand) -> tuple[Tensor, Tensor] | None:
     if isinstance(a, Tensor) and not a.is_floating_point() and _is_known_integer(b):
-        divisor = torch.as_tensor(b)
+        dtype = common_type(a, b)
+        divisor = _widened(b, dtype)
         if not divisor.dim() and divisor > 0:
-            return floor_divmod(a, int(divisor))
+            quotient, left = floor_divmod(convert(a, _computed_as(dtype)), int(divisor))
+            return convert(quotient, dtype), convert(left, dtype)
     return None
+
+
+def _reciprocal(divisor: Operand, rank: int) -> Tensor:
+    """That of a constant is left to the compiler, in double precision, unless float32 holds it.
+
+    With a rounded one, 25 / 25 is below 1, and its floor is 0.
+    """
+    divisor = _as_tensor(divisor, torch.float32)
+    if isinstance(divisor, Symbolic):
+        return divisor.reciprocal()
+    folded = divisor.reciprocal()
+    if not folded.isfinite().all() or torch.equal(folded.double(), divisor.double().reciprocal()):
+        return folded
+    compact = with_rank(unexpanded(divisor), max(rank, divisor.dim()))
+    inverse = emit(RECIPROCAL, [compact], compact.shape, torch.float32)
+    return expand(inverse, with_rank(divisor, compact.dim()).shape)
 
 
 @rewrite(*_overloads("div"), "div.Tensor_mode", "div.Scalar_mode")
 def div(a: Operand, b: Operand, rounding: str | None = None) -> Tensor:
     if rounding is None:
-        return mul(a, _as_tensor(b, torch.float32).reciprocal())
+        return mul(a, _reciprocal(b, a.dim() if isinstance(a, Tensor) else 0))
     if common_type(a, b).is_floating_point:
         return div(a, b).floor() if rounding == "floor" else div(a, b).trunc()
     if rounding == "floor" and (both := _divmod_by_number(a, b)):
         return both[0]
+    dtype = common_type(a, b)
+    a, b = (convert(torch.as_tensor(x), dtype) for x in (a, b))
     quotient = _numeric("tosa.intdiv", a, b)
     if rounding == "trunc":
         return quotient
@@ -178,6 +209,8 @@ def _pow(base: Operand, exponent: Operand) -> Tensor:
             return base.rsqrt()
         if exponent % 1 == 0:
             return _whole_power(base, int(exponent))
+    if not common_type(base, exponent).is_floating_point:
+        raise UnsupportedError(PLAIN_INTEGERS)
     operands = [_as_tensor(x, torch.float32) for x in (base, exponent)]
     return _broadcast(aten.pow.Tensor_Tensor, operands, torch.float32)
 
@@ -194,6 +227,10 @@ def _whole_power(base: Tensor, exponent: int) -> Tensor:
 @rewrite("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
     dtype = common_type(a, b)
+    if not isinstance(condition, Symbolic) and (condition.all() or not condition.any()):
+        choices = [_as_tensor(x, dtype) for x in (a, b)]
+        shape = np.broadcast_shapes(*(x.shape for x in (condition, *choices)))
+        return expand(choices[not condition.any()], shape)
     operands = [convert(condition, torch.bool), _as_tensor(a, dtype), _as_tensor(b, dtype)]
     return _broadcast(aten.where.self, operands, dtype)
 
@@ -203,7 +240,7 @@ def _masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return where(mask, _as_tensor(value, x.dtype), x)
 
 
-@rewrite("clamp", "clamp.Tensor", "hardtanh", "clamp_min", "clamp_min.Tensor")
+@rewrite("clamp", "clamp.Tensor", "clamp_min", "clamp_min.Tensor")
 def clamp(x: Tensor, low: Operand | None, high: Operand | None = None) -> Tensor:
     if x.is_floating_point() and not isinstance(low, Tensor) and not isinstance(high, Tensor):
         high = math.inf if high is None else float(high)
@@ -211,6 +248,11 @@ def clamp(x: Tensor, low: Operand | None, high: Operand | None = None) -> Tensor
         return _broadcast(aten.clamp.default, [x], x.dtype, low, high)
     x = x if low is None else _numeric(aten.maximum.default, x, low)
     return x if high is None else _numeric(aten.minimum.default, x, high)
+
+
+@rewrite("hardtanh")
+def _hardtanh(x: Tensor, low: float, high: float) -> Tensor:
+    return clamp(x, low, high) if x.is_floating_point() else clamp(x, int(low), int(high))
 
 
 @rewrite("clamp_max", "clamp_max.Tensor")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..tracing import emit, rewrite
+from ..tracing import PLAIN_INTEGERS, UnsupportedError, emit, rewrite
 from .shapes import cat, chunk, flip, pad_along, reshape, transpose
 
 aten = torch.ops.aten
@@ -41,6 +41,8 @@ def _conv_transpose(x: Tensor, weight: Tensor, bias: Tensor | None, *options: An
 
 @rewrite("convolution", "_convolution")
 def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    if not x.is_floating_point():
+        raise UnsupportedError(PLAIN_INTEGERS)
     if x.dim() < weight.dim():
         return _convolution(x.unsqueeze(0), weight, bias, *options).squeeze(0)
     rank = weight.dim() - 2
@@ -58,6 +60,10 @@ def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) 
         x = pad_along(_spread(x, stride), pads)
         mirrored = flip(weight if groups > 1 else transpose(weight, 0, 1), range(2, weight.dim()))
         return _convolution(x, mirrored, bias, 1, 0, dilation, False, 0, groups)
+    if not transposed and any((n + 2 * p - r - 1) % s >= n + p for n, r, s, p, _ in axes):
+        # Along an axis, every window lies in the padding, and torch-mlir would crop all the input.
+        x = pad_along(x, {2 + axis: (pad, pad) for axis, pad in enumerate(padding)})
+        return _convolution(x, weight, bias, stride, 0, dilation, False, 0, groups)
     if transposed:
         sizes = [weight.shape[1], *((n - 1) * s - 2 * p + r + e + 1 for n, r, s, p, e in axes)]
     else:

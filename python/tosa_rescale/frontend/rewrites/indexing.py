@@ -10,7 +10,16 @@ from torch import Tensor
 
 from ..tracing import Symbolic, UnsupportedError, emit, rewrite
 from .casts import convert
-from .shapes import cat, expand, pad_along, pads_by_dim, permute, reshape, resized, slice_along
+from .shapes import (
+    cat,
+    expand,
+    pads_by_dim,
+    permute,
+    reshape,
+    resized,
+    slice_along,
+    with_rank,
+)
 
 _MAX_SLICES = 16  # Beyond this, one gather is the smaller graph.
 
@@ -77,7 +86,7 @@ def _one_hot(index: Tensor, classes: int) -> Tensor:
 
 @rewrite("index_select")
 def _index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    return _pick(x, dim, reshape(index, [-1]))
+    return _pick(x, dim, reshape(index, [-1])) if x.dim() else x
 
 
 @rewrite("select.int")
@@ -119,6 +128,8 @@ def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
 
 @rewrite("gather")
 def _gather_elements(x: Tensor, dim: int, index: Tensor, *_: Any) -> Tensor:
+    if not x.dim() or not index.dim():
+        return _pick(reshape(x, [-1]), 0, index)
     dim %= x.dim()
     for other in range(x.dim()):
         x = x if other == dim else slice_along(x, other, 0, index.shape[other])
@@ -132,6 +143,8 @@ def _slice_scatter(x: Tensor, part: Tensor, dim: int, start: Any, end: Any, step
     dim %= x.dim()
     size = x.shape[dim]
     written = range(size)[start:end:step]
+    if not written:
+        return x
     part = convert(part, x.dtype)
     if step == 1:
         before, after = (
@@ -162,11 +175,36 @@ def _index_put(x: Tensor, indices: Sequence[Any], value: Tensor, accumulate: boo
     if not any(isinstance(index, Symbolic) for index in indices):
         origins = torch.ops.aten.index_put(_numbered(x), indices, _numbered(value) + x.numel())
         return _pick(cat([x.flatten(), value.flatten()], 0), 0, origins)
+    given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
+    if len(given) == 1 and given[0][1].dtype in (torch.int32, torch.int64):
+        [(dim, index)] = given
+        rows = expand(value, [*x.shape[:dim], *index.shape, *x.shape[dim + 1 :]])
+        rows = reshape(rows, resized(x.shape, dim, index.numel()))
+        return _index_copy(x, dim, _from_start(index, x.shape[dim]), rows)
     mask = indices[0]
     if len(indices) > 1 or mask.dtype != torch.bool or value.numel() > 1:
         raise UnsupportedError("where it writes depends on the input")
     mask = reshape(mask, [*mask.shape, *[1] * (x.dim() - mask.dim())])
     return x.masked_fill(mask, reshape(value, []))
+
+
+@rewrite("index_copy")
+def _index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """At run-time positions, as in a key-value cache, it chooses between old and new at each."""
+    if not x.dim():
+        return reshape(source, [])
+    dim %= x.dim()
+    size, index = x.shape[dim], reshape(index, [-1])
+    source = with_rank(source, x.dim())
+    if not isinstance(index, Symbolic):
+        origins = torch.arange(size).index_copy(0, index, size + torch.arange(len(index)))
+        return take(cat([x, source], dim), dim, origins.numpy())
+    matches = reshape(index, [-1, 1]) == torch.arange(size)
+    if len(index) > 1:  # Each position picks the last row that is written to it.
+        rows = torch.where(matches, torch.arange(len(index))[:, None], 0).amax(0)
+        source = _gather_along(source, dim, rows)
+    is_written = reshape(matches.any(0), resized([1] * x.dim(), dim, size))
+    return torch.where(is_written, source, x)
 
 
 @rewrite("diagonal")
@@ -190,14 +228,13 @@ def as_strided(x: Tensor, traced: Tensor, view: Tensor) -> Tensor:
 
 @rewrite("unfold")
 def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    if not x.dim():
+        return reshape(x, [size])
     dim %= x.dim()
     return _pick(x, dim, torch.arange(x.shape[dim]).unfold(0, size, step)).movedim(dim + 1, -1)
 
 
-@rewrite("pad")
-def _pad(x: Tensor, pads: Sequence[int], mode: str, value: float | None = None) -> Tensor:
-    if mode == "constant":
-        return pad_along(x, pads_by_dim(x, pads), value or 0)
+def _pad(x: Tensor, pads: Sequence[int], mode: str) -> Tensor:
     for dim, sides in pads_by_dim(x, pads).items():
         positions = torch.nn.functional.pad(torch.arange(x.shape[dim])[None, None], sides, mode)
         x = take(x, dim, positions.flatten().numpy())

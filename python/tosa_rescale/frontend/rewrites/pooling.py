@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..tracing import emit, rewrite, unsupported
-from .arithmetic import mul
+from ..tracing import PLAIN_INTEGERS, UnsupportedError, emit, rewrite, unsupported
+from .arithmetic import div, mul
 from .convolution import per_axis
 from .indexing import take
 from .shapes import cat, pad_along, permute, reshape, slice_along
@@ -54,6 +54,8 @@ def on_images(x: Tensor, rank: int, function: Callable[[Tensor], Tensor]) -> Ten
 
 def _pool(kind: str, x: Tensor, windows: Sequence[_Window]) -> Tensor:
     """Padding does not count. A 3-D pool is one over height and width, then one over depth."""
+    if not x.is_floating_point():
+        raise UnsupportedError(PLAIN_INTEGERS)
     if len(windows) == 3:
         x = _pool(kind, x, windows[1:])
         area = x.shape[-2] * x.shape[-1]
@@ -81,7 +83,7 @@ def _pool(kind: str, x: Tensor, windows: Sequence[_Window]) -> Tensor:
 
 def _max_pool(rank: int, x: Tensor, *options: Any) -> Tensor:
     windows = _windows(x, rank, options[4], *options[:4])
-    if all(window.dilation == 1 for window in windows):
+    if x.is_floating_point() and all(window.dilation == 1 for window in windows):
         return _pool("max", x, windows)
     for dim, window in enumerate(windows, x.dim() - rank):
         starts = np.arange(window.outputs) * window.stride - window.before
@@ -106,7 +108,7 @@ def _avg_pool(rank: int, x: Tensor, *options: Any) -> Tensor:
         x = pad_along(x, pads)
         windows = [window._replace(before=0) for window in windows]
     average = _pool("avg", x, windows)
-    return mul(average, math.prod(w.size for w in windows) / divisor) if divisor else average
+    return div(mul(average, math.prod(w.size for w in windows)), divisor) if divisor else average
 
 
 def _adaptive_pool(kind: str, rank: int, x: Tensor, sizes: Sequence[int]) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..tracing import UnsupportedError, emit, rewrite, unsupported
-from .arithmetic import add, mul, sub
+from .arithmetic import add, div, mul, sub
 from .casts import convert
 from .integers import is_unbounded, sum_by_halves
 from .shapes import pad_along, reshape, resized
@@ -46,7 +46,7 @@ def _sum(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None = None)
 
 @rewrite("mean.dim")
 def mean(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None = None) -> Tensor:
-    return mul(_sum(x, dims, keepdim, dtype), 1 / _count(x, dims))
+    return div(_sum(x, dims, keepdim, dtype), _count(x, dims))
 
 
 def _extreme(kind: str, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
@@ -77,7 +77,10 @@ def _top_one(x: Tensor, count: int, dim: int, largest: bool, *_: Any) -> tuple[T
 
 
 def _truth(kind: str, x: Tensor, *args: Any) -> Tensor:
-    return _reduce(kind, convert(x, torch.bool), *args)
+    truths = convert(x, torch.bool)
+    is_over_no_axis = args and isinstance(args[0], list | tuple) and not args[0]
+    result = truths if is_over_no_axis else _reduce(kind, truths, *args)
+    return convert(result, torch.uint8) if x.dtype == torch.uint8 else result
 
 
 rewrite("sum")(lambda x, dtype: _sum(x, None, False, dtype))
@@ -104,7 +107,7 @@ def _cumsum(x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
 def _var(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> Tensor:
     centered = sub(x, mean(x, dims, True))
     freedom = _count(x, dims) - (1 if correction is None else correction)
-    return mul(_sum(mul(centered, centered), dims, keepdim), 1 / freedom)
+    return div(_sum(mul(centered, centered), dims, keepdim), max(freedom, 0))
 
 
 @rewrite("var_mean.correction")
@@ -118,10 +121,11 @@ rewrite("var.dim")(lambda x, dims, unbiased, keepdim: _var(x, dims, int(unbiased
 
 
 def _below_maximum(x: Tensor, dim: int) -> Tensor:
+    x = convert(x, torch.float32)
     return sub(x, _reduce("max", x, dim, True))
 
 
-@rewrite("softmax.int", "_softmax", "_safe_softmax")
+@rewrite("softmax.int", "_softmax")
 def softmax(x: Tensor, dim: int, *_: Any) -> Tensor:
     powers = _below_maximum(x, dim).exp()
     return mul(powers, _sum(powers, dim, True).reciprocal())
@@ -135,6 +139,7 @@ def _log_softmax(x: Tensor, dim: int, *_: Any) -> Tensor:
 
 @rewrite("logsumexp")
 def _logsumexp(x: Tensor, dims: Dims, keepdim: bool) -> Tensor:
+    x = convert(x, torch.float32)
     top = _reduce("max", x, dims, True)
     rest = _sum(sub(x, top).exp(), dims, keepdim).log()
     return add(rest, reshape(top, rest.shape))
@@ -174,40 +179,12 @@ def _group_norm(x: Tensor, groups: int, weight: Any, bias: Any, eps: float, *_: 
     return _affine(reshape(normal, x.shape), *_by_channel(x, weight, bias))
 
 
-@rewrite("instance_norm")
-def _instance_norm(x: Tensor, *args: Any) -> Tensor:
-    weight, bias, running_mean, variance, own_statistics, _, eps, _ = args
-    if own_statistics:
-        return _group_norm(x, x.shape[1], weight, bias, eps)
-    return _batch_norm(x, weight, bias, running_mean, variance, False, 0.0, eps)
-
-
-@rewrite("batch_norm")
-def _batch_norm(x: Tensor, *args: Any) -> Tensor:
-    weight, bias, running_mean, variance, training, _, eps = args[:7]
-    if running_mean is None:
-        normal = _normalize(x, [0, *range(2, x.dim())], eps)
-        return _affine(normal, *_by_channel(x, weight, bias))
-    if training:
-        raise UnsupportedError("it is in training mode; call eval() before exporting")
-    gain = (variance + eps).rsqrt() * (1 if weight is None else weight)
-    offset = (0 if bias is None else bias) - running_mean * gain
-    return _affine(x, *_by_channel(x, gain, offset))
-
-
 def _with_statistics(normal: Tensor) -> tuple[Tensor, ...]:
     """The `native` norms also return what only their gradients need."""
     return normal, *[unsupported("a norm's saved statistics are used", (), normal.dtype)] * 2
 
 
 rewrite("native_layer_norm")(lambda *args: _with_statistics(_layer_norm(*args)))
-rewrite("native_batch_norm")(lambda *args: _with_statistics(_batch_norm(*args)))
-rewrite("_native_batch_norm_legit_no_training")(
-    lambda *args: _with_statistics(_batch_norm(*args[:5], False, *args[5:]))
-)
-rewrite("_native_batch_norm_legit.no_stats")(
-    lambda *args: _with_statistics(_batch_norm(*args[:3], None, None, *args[3:]))
-)
 rewrite("native_group_norm")(
     lambda x, weight, bias, _n, _c, _area, groups, eps: _with_statistics(
         _group_norm(x, groups, weight, bias, eps)

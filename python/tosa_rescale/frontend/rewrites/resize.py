@@ -4,8 +4,7 @@ Along an axis, TOSA's output element `i` samples the input at `(i * step + offse
 """
 
 import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..tracing import emit, rewrite
+from ..tracing import PLAIN_INTEGERS, UnsupportedError, emit, rewrite
 from .indexing import take
 from .pooling import on_images
 from .shapes import shape_operand
@@ -21,11 +20,6 @@ from .shapes import shape_operand
 _MAX_UNIT = 2048  # The limits of TOSA's RESIZE.
 _MAX_STEP = 16
 _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
-_ONE_DIMENSIONAL = {
-    "linear": "upsample_linear1d",
-    "nearest": "upsample_nearest1d",
-    "nearest-exact": "_upsample_nearest_exact1d",
-}
 
 
 class _Sampling(NamedTuple):
@@ -65,25 +59,35 @@ def _samplings(length: int, count: int, factor: float | None) -> list[_Sampling]
     return [sampling for sampling in found if sampling.is_legal()]
 
 
-def _interpolate(x: Tensor, mode: str, sizes: Any, factors: Any, corners: bool | None) -> Tensor:
+def _sampled(resize: Callable[[Tensor], Tensor], sizes: Sequence[int], linear: bool) -> list[Any]:
+    """Where PyTorch reads along each axis, seen by resizing a ramp along it.
+
+    Its kernels round in different ways, and which one runs depends on the rank and the sizes.
+    """
+    dtype = torch.float64 if linear else torch.float32
+    ramps = torch.meshgrid(*(torch.arange(size, dtype=dtype) for size in sizes), indexing="ij")
+    # Interpolating along the other axes leaves a little noise on whole positions.
+    resized = resize(torch.stack(ramps)[None])[0].double().round(decimals=9)
+    return [
+        ramp.movedim(axis, -1)[(0,) * (len(sizes) - 1)].numpy() for axis, ramp in enumerate(resized)
+    ]
+
+
+def _interpolate(
+    x: Tensor, linear: bool, resize: Callable[[Tensor], Tensor], factors: Any
+) -> Tensor:
+    if linear and not x.is_floating_point():
+        raise UnsupportedError(PLAIN_INTEGERS)
     rank = x.dim() - 2
-    linear = mode == "linear"
-    axes, samplings = [], []
-    for axis, length in enumerate(x.shape[2:]):
-        factor = factors[axis] if factors else None
-        count = sizes[axis] if sizes else math.floor(length * factors[axis])
-        factor = None if count == length else factor  # PyTorch then copies.
-        # Resizing a ramp shows where PyTorch samples, whatever the mode and its rounding.
-        ramp = torch.arange(length, dtype=torch.float64 if linear else torch.float32)[None, None]
-        resize = getattr(torch.ops.aten, _ONE_DIMENSIONAL[mode]).default
-        wanted = resize(ramp, [count], *[corners] * linear, factor).flatten().numpy()
-        axes.append(wanted)
+    axes, samplings = _sampled(resize, x.shape[2:], linear), []
+    for axis, (length, wanted) in enumerate(zip(x.shape[2:], axes, strict=True)):
+        count, factor = len(wanted), factors[axis] if factors else None
         for sampling in _samplings(length, count, factor):
             positions = sampling.positions()
             if np.allclose(positions if linear else np.floor(positions + 0.5), wanted, 0, 1e-6):
                 samplings.append(sampling)
                 break
-    if len(samplings) == rank <= 2:
+    if len(samplings) == rank <= 2 and x.is_floating_point():
         both = [_Sampling(1, 1, 1, 1, 0), *samplings][-2:]
         return on_images(x, rank, functools.partial(_resize, both, linear))
     for dim, positions in enumerate(axes, 2):
@@ -104,24 +108,22 @@ def _resize(axes: Sequence[_Sampling], linear: bool, images: Tensor) -> Tensor:
     return emit("tosa.resize", operands, shape, images.dtype, {"mode": mode})
 
 
-def _register(name: str, mode: str) -> None:
+def _register(name: str, linear: bool) -> None:
     """The `vec` overload takes the factors as a list, and the default one by one."""
-
-    def arguments(options: Sequence[Any]) -> tuple[bool | None, Sequence[Any]]:
-        return (options[0], options[1:]) if mode == "linear" else (None, options)
+    packet = getattr(torch.ops.aten, name)
 
     @rewrite(name)
-    def by_axis(x: Tensor, sizes: Any, *options: Any) -> Tensor:
-        corners, factors = arguments(options)
-        return _interpolate(x, mode, sizes, factors, corners)
+    def by_axis(x: Tensor, *args: Any) -> Tensor:
+        return _interpolate(
+            x, linear, lambda ramps: packet.default(ramps, *args), args[1 + linear :]
+        )
 
     @rewrite(f"{name}.vec")
-    def by_list(x: Tensor, sizes: Any, *options: Any) -> Tensor:
-        corners, (factors,) = arguments(options)
-        return _interpolate(x, mode, sizes, factors, corners)
+    def by_list(x: Tensor, *args: Any) -> Tensor:
+        return _interpolate(x, linear, lambda ramps: packet.vec(ramps, *args), args[-1])
 
 
 for _rank, _name in _LINEAR.items():
-    _register(f"upsample_{_name}{_rank}d", "linear")
-    _register(f"upsample_nearest{_rank}d", "nearest")
-    _register(f"_upsample_nearest_exact{_rank}d", "nearest-exact")
+    _register(f"upsample_{_name}{_rank}d", linear=True)
+    _register(f"upsample_nearest{_rank}d", linear=False)
+    _register(f"_upsample_nearest_exact{_rank}d", linear=False)

@@ -1,5 +1,6 @@
 """Ops that move data by a fixed pattern: reshape, permute, slice, concatenate, pad and tile."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...pytorch.decompositions import TRAINING_MODE
 from ..primitives import SHAPE, recorder
 from ..tracing import Symbolic, UnsupportedError, emit, node_of, rewrite
 
@@ -32,13 +34,15 @@ def _identity(x: Tensor, *_: Any) -> Tensor:
 @rewrite("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 def dropout(x: Tensor, probability: float, training: bool) -> Tensor:
     if training and probability:
-        raise UnsupportedError("it is in training mode; call eval() before exporting")
+        raise UnsupportedError(TRAINING_MODE)
     return x
 
 
 @rewrite("native_dropout")
-def _native_dropout(x: Tensor, probability: float, training: bool) -> tuple[Tensor, Tensor]:
-    return dropout(x, probability, training), torch.ones((), dtype=torch.bool).expand(x.shape)
+def _native_dropout(x: Tensor, probability: float, training: bool | None) -> tuple[Tensor, Tensor]:
+    return dropout(x, probability, training is not False), torch.ones((), dtype=torch.bool).expand(
+        x.shape
+    )
 
 
 def _same_for_shape_alone(name: str) -> None:
@@ -150,6 +154,8 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
 def _repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
     x = with_rank(x, len(counts))
     shape = [size * count for size, count in zip(x.shape, counts, strict=True)]
+    if shape == list(x.shape):
+        return x
     return emit("tosa.tile", [x, shape_operand(counts)], shape, x.dtype)
 
 
@@ -196,9 +202,9 @@ def chunk(x: Tensor, count: int, dim: int) -> list[Tensor]:
 @rewrite("cat", "concat", "concatenate")
 def cat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     parts = [part for part in tensors if part.numel()]
+    dtype = functools.reduce(torch.promote_types, [part.dtype for part in tensors])
     if len(parts) == 1:
-        return parts[0]
-    dtype = next((p.dtype for p in parts if p.is_floating_point()), parts[0].dtype)
+        return parts[0].to(dtype)
     dim %= parts[0].dim()
     shape = resized(parts[0].shape, dim, sum(part.shape[dim] for part in parts))
     nodes = [node_of(part if part.dtype == dtype else part.to(dtype)) for part in parts]
@@ -227,6 +233,8 @@ def pad_along(x: Tensor, amounts: dict[int, tuple[int, int]], value: float = 0) 
     if not any(map(any, pads)):
         return x
     shape = [size + sum(sides) for size, sides in zip(x.shape, pads, strict=True)]
+    if not x.numel():
+        return torch.tensor(value, dtype=x.dtype).expand(shape)
     operands = [x, shape_operand([*itertools.chain(*pads)]), torch.tensor([value], dtype=x.dtype)]
     return emit("tosa.pad", operands, shape, x.dtype)
 
