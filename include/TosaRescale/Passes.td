@@ -127,6 +127,12 @@ def LowerControlFlow : Pass<"lower-control-flow-to-tosa", "ModuleOp"> {
 
 def LegalizeForTarget : Pass<"legalize-for-target", "ModuleOp"> {
   let summary = "Rewrite or report the integer ops that the target lacks";
+  let description = [{
+    Brings strides, kernels, padding and axes within the target's limits, and
+    builds the booleans and integer ops that it lacks from its arithmetic. No
+    code changes. What is left is an error that names the limit and a form that
+    works.
+  }];
   let options = [TargetOption];
   let dependentDialects = ["tosa::TosaDialect"];
 }
@@ -137,6 +143,16 @@ def ChooseNpuForms : Pass<"choose-npu-forms", "ModuleOp"> {
     Puts lone rescales, tables and transposes behind an elementwise op that
     changes nothing, where the target's cost table says that this is faster, and
     avoids the copies that Vela makes for reshapes. It does nothing for `tosa`.
+  }];
+  let options = [TargetOption];
+  let dependentDialects = ["tosa::TosaDialect"];
+}
+
+def WorkAroundVela : Pass<"work-around-vela", "ModuleOp"> {
+  let summary = "Rewrite the forms that Vela compiles to other values";
+  let description = [{
+    Each form becomes one with the same codes in TOSA, and makes every input
+    used, so that Vela keeps it. It does nothing for `tosa`.
   }];
   let options = [TargetOption];
   let dependentDialects = ["tosa::TosaDialect"];

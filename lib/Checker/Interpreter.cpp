@@ -215,6 +215,9 @@ void Interpreter::runOp(Operation *op) {
   if (isTrial)
     return;
 
+  if (std::optional<std::string> excess =
+          isTosa ? exceedsLevel(op) : std::nullopt)
+    findings.violations.push_back({op, *excess});
   findings.operations += isTosa && !isa<tosa::YieldOp>(op);
   findings.floatOperations += llvm::any_of(op->getResultTypes(), [](Type type) {
     return isa<FloatType>(getElementTypeOrSelf(type));

@@ -54,6 +54,9 @@ std::optional<TensorRange> visitScaling(Visit &visit);
 std::optional<TensorRange> visitAccumulation(Visit &visit);
 std::optional<TensorRange> visitMovement(Visit &visit);
 
+/// How `op` exceeds TOSA's level 8K, and what to do about it.
+std::optional<std::string> exceedsLevel(Operation *op);
+
 /// The values of a shape operand, if it is constant.
 std::optional<SmallVector<int64_t>> constantShape(Value shape);
 

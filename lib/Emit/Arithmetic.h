@@ -53,6 +53,9 @@ ScaledSum sumOver(Builder &builder, const ScaledSum &x, ArrayRef<int64_t> axes,
 /// The largest codes over `axes`, which stay with size 1.
 Codes maximumOver(Builder &builder, Codes x, ArrayRef<int64_t> axes);
 
+/// Whether the target runs TOSA's argmax on these codes.
+bool hasNativeArgMax(Value codes, int64_t axis, const Target &target);
+
 /// The smallest codes along `axis`.
 Codes minimumAlong(Builder &builder, Codes x, int64_t axis);
 

@@ -10,9 +10,6 @@ using namespace tosa;
 // Constants are written as the low bytes of an int64.
 static_assert(llvm::endianness::native == llvm::endianness::little);
 
-/// TOSA's 8K level allows no more operands.
-constexpr size_t kMaxConcatOperands = 64;
-
 Value Builder::recreate(Operation *op, ValueRange operands, Type result) {
   OperationState state(location, op->getName(), operands, result);
   state.propertiesAttr = op->getPropertiesAsAttribute();
@@ -113,6 +110,15 @@ Codes Builder::multiply(Codes a, Operand b, int shift) {
     for (double value : {x.range.lo, x.range.hi})
       range = range.hull(
           Interval::point(Multiplier{int64_t(factor), shift}.apply(value)));
+  // A positive constant becomes a rescale, which can take any shift.
+  bool isGain = !b.codes && b.constant.isUniform() && b.constant.scalar() >= 0;
+  if (shift > target.maxMultiplyShift && !isGain) {
+    // The first rounding is as fine as int32 allows, so it adds 2^-31 of the
+    // largest result.
+    int first = std::clamp(ceilLog2((x.range * y.range).magnitude()) - 30,
+                           shift - 31, target.maxMultiplyShift);
+    return shiftRight(multiply(x, y, first), shift - first);
+  }
   if (x.value == y.value)
     range.lo = std::max(range.lo, 0.0);
   return {
@@ -262,11 +268,11 @@ Codes Builder::padTo(Codes a, int64_t axis, int64_t size, double fill) {
 Codes Builder::concat(ArrayRef<Codes> parts, int64_t axis) {
   if (parts.size() == 1)
     return parts.front();
-  if (parts.size() > kMaxConcatOperands) {
+  if (parts.size() > kLevelMaxOperands) {
     SmallVector<Codes> groups;
-    for (size_t i = 0; i < parts.size(); i += kMaxConcatOperands)
+    for (size_t i = 0; i < parts.size(); i += kLevelMaxOperands)
       groups.push_back(
-          concat(parts.drop_front(i).take_front(kMaxConcatOperands), axis));
+          concat(parts.drop_front(i).take_front(kLevelMaxOperands), axis));
     return concat(groups, axis);
   }
   Shape whole(parts.front().shape());

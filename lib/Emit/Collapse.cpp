@@ -10,7 +10,7 @@
 
 namespace mlir::tosa_rescale::qdq {
 
-/// Ethos-U55 fuses an add whose gains are integers up to this.
+/// The largest integer gain that an NPU takes into an add.
 constexpr double kMaxFusedGain = 32767;
 
 ScaledSum mergeTerms(ScaledSum x, const Demand &demand) {
@@ -99,6 +99,9 @@ struct Scaling {
     error = (gain - whole).magnitude() * term.magnitude();
     double largest = gain.magnitude();
     int bits = std::clamp(30 - ceilLog2(largest), 0, 62);
+    // An NPU rounds once only up to this shift, which is plenty for 24 bits.
+    if (!gain.isUniform() && term.magnitude() <= pow2(24))
+      bits = std::min(bits, 31);
     double rounding = 0.5 + term.magnitude() * pow2(-bits - 1);
     if (error <= rounding) {
       // Less than this is the rounding of doubles.
@@ -170,7 +173,8 @@ static Codes sumAt(Builder &builder, const ScaledSum &x, double unit) {
 }
 
 /// The common units worth trying, cheapest first. The last is the finest.
-static SmallVector<double> candidateUnits(const ScaledSum &x) {
+static SmallVector<double> candidateUnits(const ScaledSum &x,
+                                          bool takesIntegerGains) {
   double least = kInfinity, most = 0, ofWidest = 1, widest = 0;
   for (const Term &term : x.terms) {
     double scale = term.scale.magnitude();
@@ -186,7 +190,7 @@ static SmallVector<double> candidateUnits(const ScaledSum &x) {
                  llvm::all_of(x.terms, std::mem_fn(&Term::isNarrow));
   // Integer gains lose nothing, and keep the sum small.
   if (errorAt(x, least) <= reach(x) * pow2(-23) &&
-      (!fusable || most / least <= kMaxFusedGain))
+      (!fusable || most / least <= (takesIntegerGains ? kMaxFusedGain : 1)))
     units.push_back(least);
   // The shift that Ethos-U55 gives the operand with the larger scale.
   if (fusable)
@@ -242,7 +246,8 @@ ScaledSum collapse(Builder &builder, ScaledSum x, const Demand &demand) {
       term = widenTo16(builder, term);
 
   double tolerance = x.spare(demand.tolerance);
-  SmallVector<double> units = candidateUnits(x);
+  SmallVector<double> units =
+      candidateUnits(x, builder.target.fusesIntegerGains || !demand.target);
   for (double unit : units) {
     double error = unit > 0 ? errorAt(x, unit) : kInfinity;
     if (error <= tolerance && reach(x) / unit + x.terms.size() <= INT32_MAX)

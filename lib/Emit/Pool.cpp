@@ -28,8 +28,9 @@ std::optional<ScaledSum> averagePool(Builder &builder, const ScaledSum &x,
     legal &=
         *llvm::max_element(window.kernel) <= builder.target.maxPaddedPoolKernel;
   double slip = std::abs(scale - x.scale()) * term.magnitude();
+  // Vela's reciprocal differs from TOSA's by 2^-30, which a larger sum shows.
   if (!legal || slip > x.spare(demand.tolerance) ||
-      term.magnitude() * countOf(window.kernel) > pow2(30))
+      term.magnitude() * countOf(window.kernel) > pow2(29))
     return std::nullopt;
   Value pooled = builder.create<tosa::AvgPool2dOp>(
       builder.type(window.resultShape(term.codes.shape()), bits),

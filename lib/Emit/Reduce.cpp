@@ -94,7 +94,8 @@ ScaledSum sumOver(Builder &builder, const ScaledSum &x, ArrayRef<int64_t> axes,
   double remaining = 1;
   for (int64_t axis : axes) {
     remaining *= std::exchange(reduced[axis], 1);
-    if (llvm::is_contained(axes, axis - 1))
+    if (llvm::is_contained(axes, axis - 1) &&
+        merged[axis] * merged[axis - 1] <= builder.target.maxAxis)
       merged[axis] *= std::exchange(merged[axis - 1], 1);
   }
   if (std::optional<ScaledSum> sum = sumAsImage(builder, x, axes, demand)) {
@@ -151,6 +152,16 @@ static Codes byHalves(Builder &builder, Codes x, int64_t axis,
     x = (builder.*pick)(front, builder.slice(x, second, half));
   }
   return x;
+}
+
+bool hasNativeArgMax(Value codes, int64_t axis, const Target &target) {
+  ArrayRef<int64_t> shape = shapeOf(codes);
+  if (target.hasWideExtrema)
+    return bitsOf(codes) <= 16;
+  // Vela packs each code and its position into 16 bits, for one image.
+  return bitsOf(codes) == 8 && axis + 1 == int64_t(shape.size()) &&
+         shape[axis] <= INT8_MAX &&
+         countOf(shape.drop_back(std::min<size_t>(shape.size(), 3))) == 1;
 }
 
 Codes minimumAlong(Builder &builder, Codes x, int64_t axis) {

@@ -134,12 +134,6 @@ Value Builder::flipSign(Value codes, bool fromUnsigned) {
   if (auto inner = codes.getDefiningOp<RescaleOp>())
     if (inner.getInputUnsigned() && !fromUnsigned)
       return inner.getInput();
-  if (bitsOf(codes) == 16 && !target.hasUnsigned16) {
-    // Either way, a negative value gains 2^15 and any other loses it.
-    Codes x = centre(Codes::unknown(codes));
-    Codes wrap = shiftLeft(clamp(x, {-1, 0}), 16);
-    return this->rescale(subtract(x, wrap), pow2(15), 1, 16).value;
-  }
   // R5, and the one zero point that R1 allows on uint16.
   Rescale rescale{{Multiplier::nearest(1, 32)}, bitsOf(codes)};
   (fromUnsigned ? rescale.inputUnsigned : rescale.outputUnsigned) = true;

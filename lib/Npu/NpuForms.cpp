@@ -1,9 +1,7 @@
 // Rewrites integer TOSA into equal forms that an Ethos-U runs in fewer cycles.
 // No result changes by a bit.
 
-#include "Emit/Builder.h"
-#include "Graph/Constants.h"
-#include "Numerics/Multiplier.h"
+#include "Npu/Rewriting.h"
 #include "TosaRescale/Passes.h"
 
 namespace mlir::tosa_rescale {
@@ -16,37 +14,6 @@ using namespace tosa;
 
 /// An image with at most this many channels is slow to transpose at once.
 constexpr int64_t kThinChannels = 4;
-
-std::optional<double> scalarOf(Value value) {
-  std::optional<StoredElements> stored = StoredElements::of(value);
-  if (!stored || countOf(stored->view.shape) != 1)
-    return std::nullopt;
-  return stored->numbers().front();
-}
-
-/// Empty unless it is per tensor.
-std::optional<double> gainOf(RescaleOp op) {
-  std::optional<double> multiplier = scalarOf(op.getMultiplier()),
-                        shift = scalarOf(op.getShift());
-  if (!multiplier || !shift)
-    return std::nullopt;
-  return std::ldexp(*multiplier, -*shift);
-}
-
-bool isNarrow(Value value) { return bitsOf(value) == 8 || bitsOf(value) == 16; }
-
-/// The op that makes `value` for this one reader, through reshapes.
-Operation *soleProducer(Value value) {
-  while (value.hasOneUse() && value.getDefiningOp<ReshapeOp>())
-    value = value.getDefiningOp()->getOperand(0);
-  return value.hasOneUse() ? value.getDefiningOp() : nullptr;
-}
-
-Operation *soleReader(Value value) {
-  while (value.hasOneUse() && isa<ReshapeOp>(*value.user_begin()))
-    value = value.user_begin()->getResult(0);
-  return value.hasOneUse() ? *value.user_begin() : nullptr;
-}
 
 /// Replaces an elementwise op by one on `input`, which has another shape.
 void runOn(Builder &builder, Operation *op, Value input) {
@@ -122,22 +89,13 @@ public:
 
   void rewrite(RescaleOp op) {
     Value input = op.getInput();
-    // Vela would fuse the change of sign into an extremum that cannot take it.
-    if (op.getInputUnsigned() &&
-        isa_and_present<ReduceMaxOp, ReduceMinOp>(soleReader(op))) {
-      OpOperand &use = *op->use_begin();
-      builder.ops.setInsertionPointAfter(op);
-      return use.set(throughMaximum(op));
-    }
     std::optional<double> zeroPoint = scalarOf(op.getInputZp()),
                           gain = gainOf(op);
     if (costs.rescale <= costs.rescaleAfterMultiply || !isNarrow(input) ||
-        !gain || op.getInputUnsigned() || op.getOutputUnsigned() ||
-        !op.getScale32() || !zeroPoint || fusesIntoReader(op))
+        !gain || !op.getScale32() || !zeroPoint || fusesIntoReader(op))
       return;
-    Codes centred = builder.centre(Codes::unknown(input), *zeroPoint);
     auto times = [&](double factor) {
-      return builder.multiply(centred, constantLike(input, factor));
+      return widenByMultiply(builder, input, *zeroPoint, factor);
     };
     if (bitsOf(op) == 32) {
       if (*gain == std::floor(*gain) && *gain < pow2(bitsOf(input) - 1))
@@ -160,23 +118,25 @@ public:
                      index.getDefiningOp()->getOperand(0).getDefiningOp()))
       fuses = false;
     if (costs.tableAfterMaximum < costs.table && !fuses)
-      op.getInput1Mutable().set(throughMaximum(op.getInput1()));
+      op.getInput1Mutable().set(throughMaximum(builder, op.getInput1()));
   }
 
   /// After a multiplication in int32, a clamp is a pass of its own, but a
   /// maximum joins the chain.
   void rewrite(ClampOp op) {
     auto narrow = dyn_cast_if_present<RescaleOp>(soleProducer(op.getInput()));
-    auto product = narrow ? narrow.getInput().getDefiningOp<MulOp>() : nullptr;
-    if (!product || costs.channelRescale <= costs.channelMultiply ||
-        scalarOf(product.getShift()) == 0 ||
+    Operation *product = narrow ? narrow.getInput().getDefiningOp() : nullptr;
+    auto multiply = dyn_cast_if_present<MulOp>(product);
+    bool isScaled = multiply ? scalarOf(multiply.getShift()) != 0
+                             : isa_and_present<ArithmeticRightShiftOp>(product);
+    if (!isScaled || costs.channelRescale <= costs.channelMultiply ||
         narrow != op.getInput().getDefiningOp() ||
         scalarOf(narrow.getOutputZp()) != 0 || gainOf(narrow) != 1)
       return;
     auto limit = [](Attribute value) -> double {
       return cast<IntegerAttr>(value).getInt();
     };
-    Codes x = Codes::unknown(product);
+    Codes x = Codes::unknown(narrow.getInput());
     Interval all = Interval::ofBits(bitsOf(op));
     if (limit(op.getMinVal()) > all.lo)
       x = builder.maximum(x, limit(op.getMinVal()));
@@ -192,7 +152,8 @@ public:
     Shape permutation = permutationOf(op);
     if (costs.steppedTranspose < costs.thinTranspose && isNarrow(op) &&
         permutation == Shape{0, 2, 3, 1} && x.shape()[1] <= kThinChannels) {
-      x.value = throughMaximum(builder.transpose(x, {0, 2, 1, 3}).value);
+      x.value =
+          throughMaximum(builder, builder.transpose(x, {0, 2, 1, 3}).value);
       return op.replaceAllUsesWith(builder.transpose(x, {0, 1, 3, 2}).value);
     }
     // Two runs of axes that swap places are one transpose of a matrix.
@@ -203,7 +164,7 @@ public:
     ArrayRef<int64_t> axes = x.shape().drop_front();
     int64_t rows = countOf(axes.take_front(permutation[1] - 1));
     int64_t columns = countOf(axes) / rows;
-    if (std::max(rows, columns) > 1 << 16)
+    if (std::max(rows, columns) > builder.target.maxAxis)
       return;
     x = builder.transpose(builder.reshape(x, {1, x.shape()[0], rows, columns}),
                           {0, 1, 3, 2});
@@ -211,18 +172,6 @@ public:
   }
 
 private:
-  /// An operand that fuses with one of `like`'s type.
-  Codes constantLike(Value like, double value) {
-    Shape ones(shapeOf(like).size(), 1);
-    return builder.centre(builder.constant(value, ones, bitsOf(like)));
-  }
-
-  Value throughMaximum(Value value) {
-    Codes x = Codes::unknown(value);
-    Codes same = builder.maximum(x, constantLike(value, x.range.lo));
-    return builder.rescale(same, 0, 1, x.bits()).value;
-  }
-
   /// Whether the rescale only widens an operand for an op that reads it as it
   /// is: a sum, or an elementwise op whose other operand is of the same type.
   static bool fusesIntoReader(RescaleOp op) {
@@ -246,13 +195,6 @@ private:
   const Costs &costs;
 };
 
-struct InsertionListener : OpBuilder::Listener {
-  void notifyOperationInserted(Operation *, OpBuilder::InsertPoint) override {
-    inserted = true;
-  }
-  bool inserted = false;
-};
-
 struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
   using Base::Base;
 
@@ -263,21 +205,8 @@ struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
     if (!found->isCompiledByVela)
       return markAllAnalysesPreserved();
     bool changed = false;
-    // Each sweep has its own builder, whose constants may not outlive it.
     auto sweep = [&](function_ref<void(Builder &, Operation *)> rewrite) {
-      InsertionListener listener;
-      OpBuilder ops(&getContext(), &listener);
-      Builder builder(ops, *found);
-      SmallVector<Operation *> all;
-      getOperation().walk([&](Operation *op) { all.push_back(op); });
-      for (Operation *op : all) {
-        ops.setInsertionPoint(op);
-        builder.location = op->getLoc();
-        rewrite(builder, op);
-      }
-      if (listener.inserted)
-        eraseDeadOps(getOperation());
-      changed |= listener.inserted;
+      changed |= qdq::sweep(getOperation(), *found, rewrite);
     };
     // A table and the clamp after it take a sweep each.
     sweep(bypassReshape);

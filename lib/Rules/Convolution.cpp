@@ -63,8 +63,6 @@ struct Convolve : OpRule<Op, Kind::Product> {
     Contraction contraction{
         .resultShape = Shape(shapeOf(op)),
         .weightBits = 8,
-        .bytesOnly = std::is_same_v<Op, tosa::TransposeConv2DOp> &&
-                     !builder.target.hasInt16TransposeConv,
         .count = productsPerResult(),
         .create = [&](const Term &input, const Term &weights, Value bias,
                       RankedTensorType result) {

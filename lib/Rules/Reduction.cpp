@@ -88,12 +88,7 @@ struct ArgMax : OpRule<tosa::ArgMaxOp, Kind::Sum> {
     Codes codes = x.codes();
     int64_t axis = axisOf(op), rank = codes.shape().size();
     int64_t length = codes.shape()[axis];
-    bool native = builder.target.hasWideExtrema
-                      ? x.term().isNarrow()
-                      : codes.bits() == 8 && axis + 1 == rank && length < 128 &&
-                            countOf(codes.shape().take_front(
-                                std::max<int64_t>(rank - 3, 0))) == 1;
-    if (native)
+    if (hasNativeArgMax(codes.value, axis, builder.target))
       return lowering.replace(op,
                               builder.recreate(op, codes.value, op.getType()));
 

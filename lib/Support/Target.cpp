@@ -13,6 +13,15 @@ struct Measured {
 
 static Target ethosU(StringRef name, const Measured &measured) {
   return {.name = name,
+          .hasUnsignedRescale = false,
+          // The widths of the registers, and Vela's SUPPORTED_OPS.md.
+          .maxAxis = 1 << 16,
+          .maxStride = 3,
+          .maxPadding = 127,
+          .convKernel = {.height = 64, .area = 64 * 64},
+          .poolKernel = {.height = 256, .area = 256 * 256},
+          .maxMultiplyShift = 31,
+          .maxPaddedPoolKernel = 8,
           .fusesOperandRescales = true,
           .fusesResultRescale = true,
           .fusesTables = true,
@@ -32,14 +41,15 @@ static Target ethosU55Family(StringRef name, const Measured &measured) {
   target.hasInt16Matmul = false;
   target.hasWideRescale = false;
   target.hasWideExtrema = false;
-  target.hasUnsigned16 = false;
+  target.hasBitwiseOps = false;
+  target.hasDivision = false;
+  target.hasRunTimeWeights = false;
   target.hasGeneralResize = false;
   target.hasGeneralReverse = false;
   target.hasGeneralTransposeConv = false;
-  target.hasInt16TransposeConv = false;
   target.hasConv3d = false;
-  target.hasPaddedLargeStride = false;
-  target.maxPaddedPoolKernel = 8;
+  target.splitsLongTransposes = false;
+  target.fusesIntegerGains = false;
   target.stagesWeights = true;
   return target;
 }

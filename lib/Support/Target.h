@@ -41,6 +41,19 @@ struct OpCosts {
 
 constexpr int64_t kNoLimit = INT64_MAX;
 
+/// TOSA's level 8K, which every target keeps: the most for a dilated kernel, a
+/// stride or a padding, and for the operands of one op.
+constexpr int64_t kLevelMaxKernel = 8192;
+constexpr size_t kLevelMaxOperands = 64;
+
+struct KernelLimit {
+  int64_t height = kNoLimit, area = kNoLimit;
+
+  bool admits(ArrayRef<int64_t> kernel) const {
+    return kernel[0] <= height && kernel[0] * kernel[1] <= area;
+  }
+};
+
 /// The defaults describe plain TOSA.
 struct Target {
   StringRef name;
@@ -57,18 +70,32 @@ struct Target {
   bool hasWideRescale = true;
   /// reduce_max and reduce_min of int32, and argmax of any tensor.
   bool hasWideExtrema = true;
-  bool hasUnsigned16 = true;
+  /// A rescale from or to unsigned codes. Otherwise the top bit is flipped.
+  bool hasUnsignedRescale = true;
+  /// And, or, xor, and a right shift that truncates.
+  bool hasBitwiseOps = true;
+  bool hasDivision = true;
+  /// A convolution whose weights are not constant.
+  bool hasRunTimeWeights = true;
   /// Otherwise only a nearest enlargement by 2, 4 or 8.
   bool hasGeneralResize = true;
   /// Otherwise only along the height or the width of an image.
   bool hasGeneralReverse = true;
-  /// Otherwise only with strides of 1 by 1 or 2 by 2.
+  /// Otherwise only of int8, with strides of 1 by 1 or 2 by 2.
   bool hasGeneralTransposeConv = true;
-  bool hasInt16TransposeConv = true;
   /// A convolution whose kernel has a depth.
   bool hasConv3d = true;
-  /// A convolution that both pads and has a stride above 3.
-  bool hasPaddedLargeStride = true;
+
+  // Its limits.
+
+  int64_t maxAxis = kNoLimit;
+  /// Vela cuts up a transpose or matmul with a longer axis by itself.
+  bool splitsLongTransposes = true;
+  int64_t maxStride = kNoLimit;
+  int64_t maxPadding = kNoLimit;
+  KernelLimit convKernel, poolKernel;
+  /// The largest shift with which a product is rounded only once.
+  int maxMultiplyShift = 63;
   /// The longest side of an average pool that pads.
   int64_t maxPaddedPoolKernel = kNoLimit;
 
@@ -77,6 +104,9 @@ struct Target {
   /// An elementwise op takes in the rescales that widen its operands, if both
   /// operands have one type.
   bool fusesOperandRescales = false;
+  /// An add takes in unequal integer gains. Otherwise the larger gain must be
+  /// a fixed power of two.
+  bool fusesIntegerGains = true;
   /// An op takes in one rescale of its result, but not a second.
   bool fusesResultRescale = false;
   /// An op looks up a table as it writes its result.

@@ -42,6 +42,7 @@ void buildLowerToIntegerTosa(OpPassManager &manager,
   manager.addPass(createLowerControlFlow());
   manager.addPass(createLegalizeForTarget({options.target}));
   manager.addPass(createChooseNpuForms({options.target}));
+  manager.addPass(createWorkAroundVela({options.target}));
   manager.addPass(createValidateTosa());
   manager.addPass(createVerifyRescales());
 }

@@ -124,7 +124,7 @@ def _binary(machine: Machine, mode: str, a: Array, b: Array) -> Array:
     if b.min() < 0 or b.max() > limit:
         raise Fault(f"it shifts by an amount outside 0 to {limit}")
     if mode == "shl":
-        return (a << b).astype(np.int32).astype(np.int64)
+        return np.asarray(a << b)
     if mode == "lsr":
         return np.asarray((a & (1 << machine.registers["ifm.bits"]) - 1) >> b)
     return scale(a, 1, b, machine.registers["ofm.rounding"])

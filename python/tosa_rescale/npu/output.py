@@ -72,9 +72,7 @@ def _clip(machine: Machine, values: Array) -> Array:
         return values if registers["activation.unclipped"] else np.clip(values, low, high)
     dtype = _clipped_type(machine)
     if dtype.itemsize > 2:
-        if not _fits(values, 32):
-            raise Fault("a result overflows int32, and Vela's source does not say what it becomes")
-        return values
+        return values.astype(np.int32).astype(np.int64)
     limits = np.iinfo(dtype)
     return np.clip(values, max(low, limits.min), min(high, limits.max))
 

@@ -16,24 +16,26 @@ from tosa_rescale.errors import CompileError, Error
 from .execution import TARGETS, check
 from .graph import Graph
 from .random_graphs import RandomGraph
+from .random_layouts import RandomLayout
 
 RIGHT = ("right", "")
 # Independent graphs share a compile and a run, since starting Arm's tools costs the most.
 BATCH = 12
 # What each kind of graph holds, and how many decades its scales reach to either side.
 KINDS = {
-    "ops": (RandomGraph.add_ops, 6),
-    "regions": (RandomGraph.add_regions, 0.5),
-    "extreme-regions": (RandomGraph.add_regions, 6),
+    "ops": (RandomGraph, RandomGraph.add_ops, 6),
+    "layouts": (RandomLayout, RandomLayout.add_layouts, 0.5),
+    "regions": (RandomGraph, RandomGraph.add_regions, 0.5),
+    "extreme-regions": (RandomGraph, RandomGraph.add_regions, 6),
 }
 
 
 def build(seeds, target, kind):
     graph = Graph()
-    add, reach = KINDS[kind]
+    generator, add, reach = KINDS[kind]
     with np.errstate(all="ignore"):
         for seed in seeds:
-            add(RandomGraph(graph, seed, target, reach))
+            add(generator(graph, seed, target, reach))
     return graph
 
 

@@ -26,7 +26,7 @@ class RandomGraph:
     def __init__(self, graph, seed, target, reach=6):
         self.graph, self.reach = graph, reach
         self.rng = graph.rng = np.random.default_rng(seed)
-        self.has_booleans = target != "ethos-u55"
+        self.has_booleans = target not in ("ethos-u55", "ethos-u65")
         self.tensors, self.shared = [], []
 
     def pick(self, choices):

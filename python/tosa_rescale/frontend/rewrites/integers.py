@@ -54,7 +54,8 @@ def sum_by_halves(x: Tensor, total: Callable[[Tensor], Tensor]) -> Tensor:
     """Applies `total` to the high and the low 16 bits apart, and joins the two sums."""
     low = total(x & (_HALF - 1))
     high = total(_high_half(x)) + _high_half(low)
-    return (high.clamp(-_HALF // 2, _HALF // 2 - 1) * _HALF) | (low & (_HALF - 1))
+    halves = [high.clamp(-_HALF // 2, _HALF // 2 - 1) * _HALF, low & (_HALF - 1)]
+    return emit("tosa.add", halves, low.shape, low.dtype)
 
 
 def _high_half(x: Tensor) -> Tensor:

@@ -1,0 +1,101 @@
+#include "Npu/Rewriting.h"
+
+#include "Graph/Constants.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+std::optional<double> scalarOf(Value value) {
+  std::optional<StoredElements> stored = StoredElements::of(value);
+  if (!stored || countOf(stored->view.storedShape()) != 1)
+    return std::nullopt;
+  stored->view.shape = stored->view.storedShape();
+  return stored->numbers().front();
+}
+
+std::optional<double> gainOf(tosa::RescaleOp op) {
+  std::optional<double> multiplier = scalarOf(op.getMultiplier()),
+                        shift = scalarOf(op.getShift());
+  if (!multiplier || !shift)
+    return std::nullopt;
+  return std::ldexp(*multiplier, -*shift);
+}
+
+/// Vela removes these, and gives their neighbours both shapes.
+static bool isMereReshape(Operation *op) {
+  return isa_and_present<tosa::ReshapeOp, tosa::IdentityOp>(op);
+}
+
+Value beforeReshapes(Value value) {
+  while (isMereReshape(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+Operation *soleProducer(Value value) {
+  while (value.hasOneUse() && isMereReshape(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value.hasOneUse() ? value.getDefiningOp() : nullptr;
+}
+
+Operation *soleReader(Value value) {
+  while (value.hasOneUse() && isMereReshape(*value.user_begin()))
+    value = value.user_begin()->getResult(0);
+  return value.hasOneUse() ? *value.user_begin() : nullptr;
+}
+
+bool anyReader(Value value, function_ref<bool(Operation *)> test) {
+  return llvm::any_of(value.getUsers(), [&](Operation *reader) {
+    return isMereReshape(reader) ? anyReader(reader->getResult(0), test)
+                                 : test(reader);
+  });
+}
+
+/// An operand that fuses with one of `like`'s type.
+static Codes constantLike(Builder &builder, Value like, double value) {
+  Shape ones(shapeOf(like).size(), 1);
+  return builder.centre(builder.constant(value, ones, bitsOf(like)));
+}
+
+Codes widenByMultiply(Builder &builder, Value x, double zeroPoint,
+                      double factor) {
+  Codes centred = builder.centre(Codes::unknown(x), zeroPoint);
+  return builder.multiply(centred, constantLike(builder, x, factor));
+}
+
+Value throughMaximum(Builder &builder, Value value) {
+  Codes x = Codes::unknown(value);
+  Codes same = builder.maximum(x, constantLike(builder, value, x.range.lo));
+  return builder.rescale(same, 0, 1, x.bits()).value;
+}
+
+namespace {
+struct InsertionListener : OpBuilder::Listener {
+  void notifyOperationInserted(Operation *, OpBuilder::InsertPoint) override {
+    inserted = true;
+  }
+  bool inserted = false;
+};
+} // namespace
+
+bool sweep(Operation *root, const Target &target,
+           function_ref<void(Builder &, Operation *)> rewrite) {
+  InsertionListener listener;
+  OpBuilder ops(root->getContext(), &listener);
+  // The builder's shared constants may not outlive the erasing.
+  Builder builder(ops, target);
+  SmallVector<Operation *> all;
+  root->walk([&](Operation *op) {
+    if (op != root && !isConstantOp(op))
+      all.push_back(op);
+  });
+  for (Operation *op : all) {
+    ops.setInsertionPoint(op);
+    builder.location = op->getLoc();
+    rewrite(builder, op);
+  }
+  if (listener.inserted)
+    eraseDeadOps(root);
+  return listener.inserted;
+}
+
+} // namespace mlir::tosa_rescale::qdq

@@ -1,0 +1,43 @@
+// What the passes on integer TOSA share: queries on rescales and their
+// neighbours, and a sweep over all ops.
+
+#ifndef TOSA_RESCALE_NPU_REWRITING_H
+#define TOSA_RESCALE_NPU_REWRITING_H
+
+#include "Emit/Builder.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+inline bool isBoolean(Value value) { return elementOf(value).isInteger(1); }
+inline bool isNarrow(Value value) {
+  return bitsOf(value) == 8 || bitsOf(value) == 16;
+}
+
+/// The value of a constant whose elements are all equal.
+std::optional<double> scalarOf(Value value);
+/// Empty unless it is per tensor.
+std::optional<double> gainOf(tosa::RescaleOp op);
+
+/// What `value` is made from by reshapes alone.
+Value beforeReshapes(Value value);
+/// The op that makes `value` for this one reader, through reshapes.
+Operation *soleProducer(Value value);
+Operation *soleReader(Value value);
+/// Whether any op that reads `value`, through reshapes, passes `test`.
+bool anyReader(Value value, function_ref<bool(Operation *)> test);
+
+/// (x - zeroPoint) * factor in int32, for 8 or 16 bits and a factor that fits
+/// them. Vela runs it as one multiplication.
+Codes widenByMultiply(Builder &builder, Value x, double zeroPoint,
+                      double factor = 1);
+/// A copy of 8 or 16 bits by an elementwise op, which Vela cannot remove.
+Value throughMaximum(Builder &builder, Value value);
+
+/// Calls `rewrite` on each op, with the builder set before it, and then erases
+/// what is dead. Returns whether it created an op.
+bool sweep(Operation *root, const Target &target,
+           function_ref<void(Builder &, Operation *)> rewrite);
+
+} // namespace mlir::tosa_rescale::qdq
+
+#endif // TOSA_RESCALE_NPU_REWRITING_H
