@@ -85,4 +85,4 @@ class Compiled(Runnable):
     def _execute_many(self, rows: Iterator[Codes], count: int, timeout: float) -> Iterator[Codes]:
         from .running.many import run_many
 
-        return run_many(self.runner, rows, count, timeout, self.bytecode)
+        return run_many(self.runner, rows, count, timeout)

@@ -82,7 +82,7 @@ def _stored(values: object, tensor: flatbuffer.Tensor) -> Array:
     array = checked_array(values, tensor.name, tensor.shape)
     if tensor.dtype.kind == "b":
         checked_integers(array, tensor.name, 0, 1)
-    elif not (array.dtype.kind == "u" and array.itemsize == tensor.dtype.itemsize):
+    elif not (array.dtype.kind in "iu" and array.itemsize == tensor.dtype.itemsize):
         limits = np.iinfo(tensor.dtype)
         checked_integers(array, tensor.name, limits.min, limits.max)
     return array.astype(tensor.dtype, order="C")

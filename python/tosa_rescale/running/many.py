@@ -20,19 +20,14 @@ from .runnable import Codes
 Run = Callable[[Codes], Codes]
 
 
-def run_many(
-    runner: Runner, rows: Iterator[Codes], count: int, timeout: float, bytecode: bytes | None = None
-) -> Iterator[Codes]:
-    """Yields the results in order. `count` is the number of rows, or 0 if that is unknown.
-
-    Without the graph's `bytecode`, IREE gets it from the flatbuffer.
-    """
+def run_many(runner: Runner, rows: Iterator[Codes], count: int, timeout: float) -> Iterator[Codes]:
+    """Yields the results in order. `count` is the number of rows, or 0 if that is unknown."""
 
     def reference(row: Codes) -> Codes:
         return runner.run(*row, timeout=timeout)
 
     # A run in this process cannot be stopped, so IREE gets no loop.
-    graph = iree.Graph(runner, bytecode) if iree.is_installed() and not runner.has_loop else None
+    graph = iree.Graph(runner) if iree.is_installed() and not runner.has_loop else None
     cores = _cores()
     with ToolPool(cores) as pool:
         run: Run = reference

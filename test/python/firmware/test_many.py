@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tosa_rescale
-from support import Graph
+from support import Graph, i8, i16
+from support.layers import conv
 from support.random_graphs import RandomGraph
 from tosa_rescale import InputError
 from tosa_rescale.running import iree
@@ -56,6 +57,14 @@ def test_iree_gives_the_same_bits(target, iree_runs, random_codes, tmp_path):
     graph = Graph()
     for seed in range(4):
         RandomGraph(graph, seed, target, reach=1).add_ops()
+    # IREE's own way from TOSA gets both wrong. MLIR prints over 100 biases as raw bytes.
+    x = graph.input(i16(0.001), (1, 3, 3, 2))
+    for kind, shape, count in (
+        ("conv2d", (120, 1, 1, 2), 120),
+        ("depthwise_conv2d", (1, 1, 2, 1), 2),
+    ):
+        weight, bias = graph.weight(i8(0.01), shape), graph.rng.normal(size=count)
+        graph.output(conv(x, weight, bias, kind), "i16")
     (tmp_path / "graph.mlir").write_text(graph.text)
     compiled = tosa_rescale.compile(tmp_path / "graph.mlir", target)
     samples = [tuple(random_codes(compiled.inputs)) for _ in range(8)]
