@@ -62,7 +62,7 @@ system:
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --disable-pip-version-check torch==2.13.0
 	.venv/bin/pip install --quiet --disable-pip-version-check \
-		--config-settings wheel.cmake=false --editable '.[torch,vela,iree,dev]'
+		--config-settings wheel.cmake=false --editable '.[torch,vela,onnx,iree,dev]'
 	touch $@
 
 clean:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .compiled import Compiled as Compiled
     from .firmware import Firmware as Firmware
     from .npu import run_npu as run_npu
+    from .onnx import load_onnx as load_onnx
     from .ports import Port as Port
     from .ports import State as State
     from .proof import check as check
@@ -31,6 +32,7 @@ _MODULE_OF = {
     "Verification": "verification",
     "check": "proof",
     "compile": "api",
+    "load_onnx": "onnx",
     "quantize": "quantizer",
     "report": "reporting",
     "run_npu": "npu",

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from .errors import Error
 
-_EXTRA_OF = {"torch": "torch", "torchao": "torch", "ethosu": "vela"}
+_EXTRA_OF = {"torch": "torch", "ethosu": "vela", "onnx": "onnx"}
 
 
 @contextmanager

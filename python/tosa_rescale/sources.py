@@ -3,24 +3,30 @@
 import io
 import os
 import sys
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from .errors import InputError
 from .extras import explain_missing_extra
 from .files import StrPath, read_input, suffix_of
-from .options import MLIR_SUFFIXES
+from .options import PROGRAM_SUFFIXES, SOURCE_SUFFIXES
 from .ports import State
 from .pytorch.archive import read_archive
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
     from torch.export import ExportedProgram
     from torch_mlir import ir
 
-Source: TypeAlias = "ExportedProgram | ir.Module | StrPath"
+Source: TypeAlias = "ExportedProgram | ModelProto | ir.Module | StrPath"
 
 
 def source_name(source: object) -> str:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "<model>"
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return str(getattr(source, "source_name", "<model>"))  # A program from an ONNX file has one.
 
 
 def is_instance_of(value: object, module_name: str, class_name: str) -> bool:
@@ -31,8 +37,33 @@ def is_instance_of(value: object, module_name: str, class_name: str) -> bool:
 
 def is_pytorch(source: Source) -> bool:
     if isinstance(source, str | os.PathLike):
-        return suffix_of(source, (".pt2", *MLIR_SUFFIXES)) == ".pt2"
-    return is_instance_of(source, "torch.export", "ExportedProgram")
+        return suffix_of(source, SOURCE_SUFFIXES) in PROGRAM_SUFFIXES
+    return is_instance_of(source, "torch.export", "ExportedProgram") or is_onnx(source)
+
+
+def is_onnx(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return PurePath(source).suffix.lower() == ".onnx"
+    return is_instance_of(source, "onnx", "ModelProto")
+
+
+def read_onnx(source: Any, **options: Any) -> "ExportedProgram":
+    with explain_missing_extra():
+        from .onnx import load_onnx
+    return load_onnx(source, **options)
+
+
+def sized_by(source: Any, samples: Any) -> tuple[Any, Any]:
+    """An ONNX model as a program, with its open sizes from `samples`; any other source as it is.
+
+    Also returns the samples, since looking at an iterator's first takes it away.
+    """
+    if not is_onnx(source):
+        return source, samples
+    if not isinstance(samples, Iterator):
+        return read_onnx(source, samples=samples), samples
+    first = list(islice(samples, 1))
+    return read_onnx(source, samples=first), chain(first, samples)
 
 
 class Qdq(NamedTuple):
@@ -56,7 +87,7 @@ def read_qdq(source: Source) -> Qdq:
     if is_instance_of(source, "torch.nn", "Module"):
         hint = ": pass it through tosa_rescale.quantize, or torch.export.export if it is quantized"
     raise InputError(
-        "expected an ExportedProgram, a torch_mlir.ir.Module or a path,"
+        "expected an ExportedProgram, an onnx.ModelProto, a torch_mlir.ir.Module or a path,"
         f" not {type(source).__name__}{hint}"
     )
 
@@ -66,9 +97,11 @@ def read_program(source: Source, *, traceable: bool = True) -> "ExportedProgram"
 
     One that need not be `traceable` loads a second sooner.
     """
+    if is_onnx(source):
+        return read_onnx(source)
     if not isinstance(source, str | os.PathLike):
         return cast("ExportedProgram", source)
-    suffix_of(source, [".pt2"])
+    suffix_of(source, PROGRAM_SUFFIXES)
     archive = read_archive(source)  # Refuses a wrong file before the second that torch takes.
     with explain_missing_extra():
         from .pytorch.loading import build_program, make_traceable

@@ -1,6 +1,7 @@
 """The command line's grammar. It imports nothing heavy, so `--help` answers at once."""
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
 
@@ -16,7 +17,7 @@ from ..options import (
     VELA_TIMEOUT_SECONDS,
 )
 
-_SOURCE = "a quantized model: .pt2, .mlir or .mlirbc"
+_SOURCE = "a quantized model: .pt2, .onnx, .mlir or .mlirbc"
 _SAMPLES = (
     "one .npz with an array for each input, or one .npy for each;"
     " several samples go along the first axis"
@@ -35,6 +36,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     def add_command(name: str, summary: str, source: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=f"{name}: {summary}.")
         command.add_argument("input", metavar="INPUT", help=source)
+        if name != "check":
+            _add_onnx(command)
         return command
 
     _build(
@@ -42,7 +45,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
             "build", "make a file that an Ethos-U board runs", f"a float model, or {_SOURCE}"
         )
     )
-    _quantize(add_command("quantize", "quantize a float model", "a float model: .pt2"))
+    _quantize(add_command("quantize", "quantize a float model", "a float model: .pt2 or .onnx"))
     _compile(add_command("compile", "lower a quantized model to integer TOSA", _SOURCE))
     _run(
         add_command(
@@ -51,7 +54,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
             f"{_SOURCE}; a .tosa; or Vela's .tflite or .npz",
         )
     )
-    _verify(add_command("verify", "find where accuracy is lost", "a quantized model: .pt2"))
+    _verify(add_command("verify", "find where accuracy is lost", _SOURCE))
     _report(add_command("report", "write an HTML page on errors, rescales and cycles", _SOURCE))
     _add_json(
         add_command("check", "prove integer TOSA free of overflow", ".tosa, .mlir or .mlirbc")
@@ -59,7 +62,15 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
     arguments = parser.parse_args(argv)
     command = commands.choices[arguments.command]
-    if getattr(arguments, "min_sqnr", None) is not None and not arguments.float_model:
+    models = (arguments.input, getattr(arguments, "float_model", None) or "")
+    has_onnx = any(PurePath(path).suffix.lower() == ".onnx" for path in models)
+    if (getattr(arguments, "shape", None) or getattr(arguments, "outputs", None)) and not has_onnx:
+        command.error("--shape and --outputs need an .onnx model")
+    if (
+        arguments.command == "verify"
+        and arguments.min_sqnr is not None
+        and not arguments.float_model
+    ):
         command.error("--min-sqnr needs --float")
     if getattr(arguments, "float_model", None) and not arguments.inputs:
         command.error("--float needs --inputs")
@@ -110,7 +121,37 @@ def _add_quantizer(command: argparse.ArgumentParser, is_required: bool) -> None:
         action="append",
         default=[],
         metavar="MODULE=TYPE",
-        help="fix a module's activations at int8 or int16; may be repeated",
+        help="fix a module's or node's activations at int8 or int16; may be repeated",
+    )
+    command.add_argument(
+        "--min-sqnr", type=float, metavar="DB", help="auto fails below this (default: 6)"
+    )
+    command.add_argument(
+        "--state",
+        type=_tie,
+        action="append",
+        default=[],
+        metavar="INPUT=OUTPUT",
+        help="feed an output, by name or index, back to an input; may be repeated",
+    )
+
+
+def _add_onnx(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("for an ONNX model")
+    group.add_argument(
+        "--shape",
+        type=_shape,
+        action="append",
+        default=[],
+        metavar="INPUT=SIZES",
+        help="fix an input's shape, as in image=1,3,224,224; may be repeated",
+    )
+    group.add_argument(
+        "--outputs",
+        nargs="+",
+        action="extend",
+        metavar="TENSOR",
+        help="return these tensors, and cut off what follows",
     )
 
 
@@ -158,7 +199,7 @@ def _add_comparison(command: argparse.ArgumentParser, inputs_required: bool) -> 
         "--float",
         dest="float_model",
         metavar="MODEL",
-        help="the float model (.pt2), to measure what quantization lost",
+        help="the float model (.pt2 or .onnx), to measure what quantization lost",
     )
     _add_target(command)
     command.add_argument(
@@ -238,6 +279,20 @@ def _override(text: str) -> tuple[str, str]:
     if width not in ("int8", "int16") or "=" not in text:
         raise argparse.ArgumentTypeError(f"expected MODULE=int8 or MODULE=int16, not '{text}'")
     return module, width
+
+
+def _tie(text: str) -> tuple[str, int | str]:
+    name, _, output = text.rpartition("=")
+    if not name or not output:
+        raise argparse.ArgumentTypeError(f"expected INPUT=OUTPUT, not '{text}'")
+    return name, int(output) if output.isdecimal() else output
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    if not name or not re.fullmatch(r"\d+( *[,x] *\d+)*", sizes):
+        raise argparse.ArgumentTypeError(f"expected INPUT=SIZES, as in x=1,3,32,32, not '{text}'")
+    return name, tuple(map(int, re.findall(r"\d+", sizes)))
 
 
 class _Version(argparse.Action):

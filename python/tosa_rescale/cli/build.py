@@ -13,9 +13,9 @@ from ..firmware import Firmware
 from ..options import family_of
 from ..ports import Array
 from ..samples import Input, load_recordings
-from ..sources import Source, is_pytorch
+from ..sources import Source, is_pytorch, read_program
 from ..tables import format_table, port_table, state_table
-from .models import quantize_program, read_model
+from .models import model_at, quantize_model
 from .output import check_output, ports_json, print_json
 
 _IMAGE_RANK = 4
@@ -45,17 +45,15 @@ def build(arguments: Namespace) -> int:
 def _quantized(arguments: Namespace, target: str) -> Source:
     if not is_pytorch(arguments.input):
         return str(arguments.input)
-    program = read_model(arguments)
+    program = read_program(model_at(arguments.input, arguments), traceable=False)
+    from ..pytorch.graphs import walk
     from ..pytorch.quantization import is_cast
 
-    if any(map(is_cast, program.graph.nodes)):
+    if any(map(is_cast, walk(program.graph_module))):
         return program
-    if arguments.calibration:
-        return quantize_program(program, arguments, target)
-    values = (node.meta.get("val") for node in program.graph.nodes)
-    if any(hasattr(x, "is_floating_point") and x.is_floating_point() for x in values):
+    if not arguments.calibration:
         raise InputError("the model is not quantized: give --calibration with typical inputs")
-    return program
+    return quantize_model(program, arguments, target)
 
 
 def _first_sample(compiled: Compiled, arguments: Namespace) -> tuple[Array, ...]:

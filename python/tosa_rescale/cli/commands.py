@@ -6,9 +6,11 @@ from typing import Any
 
 from ..api import compile
 from ..files import atomic_output, suffix_of
+from ..options import SOURCE_SUFFIXES
 from ..proof import check
+from ..sources import read_program
 from ..tables import format_table, port_table, state_table
-from .models import quantize_program, read_model
+from .models import model_at, quantize_model
 from .output import check_output, ports_json, print_json
 from .proof_text import describe_proof
 
@@ -27,7 +29,9 @@ def _run(arguments: Namespace) -> int:
 
 def _quantize(arguments: Namespace) -> int:
     check_output(arguments.output, arguments)
-    quantized = quantize_program(read_model(arguments), arguments, arguments.target)
+    # Refuses a wrong file before the second that importing torch takes.
+    program = read_program(model_at(arguments.input, arguments))
+    quantized = quantize_model(program, arguments, arguments.target)
     import torch
 
     with atomic_output(arguments.output) as file:
@@ -38,7 +42,9 @@ def _quantize(arguments: Namespace) -> int:
 
 def _compile(arguments: Namespace) -> int:
     check_output(arguments.output, arguments)
-    compiled = compile(arguments.input, arguments.target, io_layout=arguments.io_layout)
+    compiled = compile(
+        model_at(arguments.input, arguments), arguments.target, io_layout=arguments.io_layout
+    )
     compiled.save(arguments.output)
     if arguments.json:
         print_json({"file": arguments.output, "target": compiled.target, **ports_json(compiled)})
@@ -60,8 +66,8 @@ def _check(arguments: Namespace) -> int:
 
 
 def _verify(arguments: Namespace) -> int:
-    program = arguments.input
-    suffix_of(program, [".pt2"])  # Before the seconds that importing torch takes.
+    suffix_of(arguments.input, SOURCE_SUFFIXES)  # Before the second that importing torch takes.
+    program = model_at(arguments.input, arguments)
     from ..verification import verify
 
     result = verify(program, arguments.inputs, min_sqnr=arguments.min_sqnr, **_options(arguments))
@@ -76,14 +82,20 @@ def _report(arguments: Namespace) -> int:
     check_output(arguments.output, arguments)
     from ..reporting import report
 
-    report(arguments.input, arguments.output, arguments.inputs, **_options(arguments))
+    report(
+        model_at(arguments.input, arguments),
+        arguments.output,
+        arguments.inputs,
+        **_options(arguments),
+    )
     print(f"Wrote {arguments.output}")
     return 0
 
 
 def _options(arguments: Namespace) -> dict[str, Any]:
-    shared = {x: getattr(arguments, x) for x in ("float_model", "target", "tolerance", "timeout")}
-    return {**shared, "max_samples": arguments.samples}
+    shared = {x: getattr(arguments, x) for x in ("target", "tolerance", "timeout")}
+    float_model = arguments.float_model and model_at(arguments.float_model, arguments)
+    return {**shared, "float_model": float_model, "max_samples": arguments.samples}
 
 
 COMMANDS: dict[str, Callable[[Namespace], int]] = {

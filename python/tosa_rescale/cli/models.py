@@ -1,34 +1,35 @@
-"""The model that a command line names."""
+"""The models that a command line names."""
 
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
-from ..sources import read_program
+from ..sources import Source, is_onnx, read_onnx
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
-_QUANTIZER_OPTIONS = ("activations", "target_sqnr")
+_QUANTIZER_OPTIONS = ("activations", "target_sqnr", "min_sqnr")
 
 
-def read_model(arguments: Namespace) -> "ExportedProgram":
-    return read_program(arguments.input)
+def model_at(path: str, arguments: Namespace) -> Source:
+    """An ONNX model is read here, since the options and the data shape it."""
+    if not is_onnx(path):
+        return path
+    data = getattr(arguments, "calibration", None) or getattr(arguments, "inputs", None) or None
+    is_moved = arguments.command == "run" and arguments.io_layout != "source"
+    shapes, samples = dict(arguments.shape), None if is_moved else data
+    return read_onnx(path, shapes=shapes, outputs=arguments.outputs, samples=samples)
 
 
-def quantize_program(
-    program: "ExportedProgram", arguments: Namespace, target: str
-) -> "ExportedProgram":
+def quantize_model(model: Source, arguments: Namespace, target: str) -> "ExportedProgram":
     from ..quantizer import quantize
 
     given: dict[str, Any] = {name: getattr(arguments, name) for name in _QUANTIZER_OPTIONS}
-    options = {name: value for name, value in given.items() if value is not None}
-    from ..pytorch.samples import read_calls
-
-    calls = read_calls(arguments.calibration, program, "calibration")[0]
     return quantize(
-        program,
-        [x.kwargs or x.args for x in calls],
+        model,
+        arguments.calibration,
         target=target,
         overrides=dict(arguments.override),
-        **options,
+        state=dict(arguments.state),
+        **{name: value for name, value in given.items() if value is not None},
     )

@@ -15,6 +15,7 @@ from ..ports import Array, Port
 from ..running.many import run_many
 from ..running.runnable import Result, with_progress
 from ..samples import Samples, Shaped, load_samples, match_arrays, read_arrays, save_arrays
+from .models import model_at
 from .output import check_output
 
 
@@ -42,7 +43,9 @@ def run(arguments: Namespace) -> int:
 
 def _compiled(arguments: Namespace) -> _Job:
     """Samples that leave out the state are consecutive frames."""
-    graph = compile(arguments.input, arguments.target, io_layout=arguments.io_layout)
+    graph = compile(
+        model_at(arguments.input, arguments), arguments.target, io_layout=arguments.io_layout
+    )
     is_stream = bool(graph.state) and len(read_arrays(arguments.inputs)) < len(graph.inputs)
     inputs = graph.frame_inputs if is_stream else graph.inputs
     samples = _load(arguments, inputs)

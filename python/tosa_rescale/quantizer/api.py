@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 from tqdm import tqdm
 
 from ..pytorch.capture import capture
+from ..sources import Source, read_program, sized_by
 from .ops import KEPT_WHOLE
 from .options import Options
 from .pipeline import run_stages
@@ -17,7 +18,7 @@ from .ranges import Width
 
 
 def quantize(
-    model: torch.nn.Module | ExportedProgram,
+    model: "torch.nn.Module | Source",
     calibration: Iterable[Any],
     activations: str = "auto",
     *,
@@ -31,7 +32,8 @@ def quantize(
     """Returns a quantized copy of a float model, which `compile` takes for the same target.
 
     Args:
-        model: A module, which is exported in evaluation mode, or a float program.
+        model: A module, which is exported in evaluation mode, a float program, an ONNX model,
+            or the path of a `.pt2` or `.onnx`.
         calibration: Typical inputs, each a tensor, a tuple of arguments or a dict of them. For a
             model with state they are consecutive frames, or several lists of those.
         activations: "int8", "int16", or "auto", which widens as little as it can to reach
@@ -51,6 +53,8 @@ def quantize(
         CompileError: The target cannot run some of the model's ops.
     """
     options = Options(activations, target, target_sqnr, min_sqnr, overrides or {})
+    given, calibration = sized_by(model, calibration)
+    program = given if isinstance(given, torch.nn.Module) else read_program(given)
     with (
         warnings.catch_warnings(),
         torch.inference_mode(False),  # The stages take derivatives.
@@ -59,7 +63,7 @@ def quantize(
     ):
         # PyTorch's exporter warns about its own internals.
         warnings.filterwarnings("ignore", module=r"torch\.|copyreg|contextlib")
-        result = run_stages(capture(model, calibration, KEPT_WHOLE, state), options, bar)
+        result = run_stages(capture(program, calibration, KEPT_WHOLE, state), options, bar)
     for message in result.warnings:
         warnings.warn(message, stacklevel=2)
     result.program.graph_module.meta["quantization"] = result.summary

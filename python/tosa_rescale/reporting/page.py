@@ -12,7 +12,7 @@ from ..errors import InputError, RunError
 from ..extras import explain_missing_extra
 from ..files import StrPath, atomic_output
 from ..proof import check, source_line
-from ..sources import Source
+from ..sources import Source, sized_by
 from ..tables import decibels, port_table
 from . import plots
 from .cycles import measure_cycles
@@ -31,12 +31,13 @@ def report(
 ) -> None:
     """Writes the page: ports, rescales and, if Vela is installed, cycles by layer.
 
-    For a PyTorch program, `inputs` adds error and saturation by layer; the other options are
+    For a PyTorch or ONNX model, `inputs` adds error and saturation by layer; the other options are
     those of `verify`.
     """
     facts: dict[str, Any] = {"verification": None, "cycles": None, "vela_error": None}
     if inputs is None and verify_options.get("float_model") is not None:
         raise InputError("the float model can be compared only on inputs, and there are none")
+    source, inputs = sized_by(source, inputs)
     compiled = compile(source, target)
     if inputs is not None:
         with explain_missing_extra():
