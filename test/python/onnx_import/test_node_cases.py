@@ -80,5 +80,5 @@ def test_each_case_is_right_or_refused():
 def test_the_docs_list_the_ops():
     section = DOCS.read_text(encoding="utf-8").partition("## Ops")[2]
     rows = re.findall(r"^\| [^|]+ \| (\w.*) \|$", section.partition("\n\n|")[2], re.M)
-    listed = {name for row in rows[1:] for name in row.split(", ")}
+    listed = {name for row in rows for name in row.split(", ")}
     assert listed == {name.rpartition(".")[2] for name in OPS}

@@ -119,7 +119,7 @@ def test_bad_usage_exits_2(command, arguments):
         ("cut.mlir", b"func.func @main(%a: tensor<", "cut.mlir:1:"),
         ("picture.mlirbc", b"\x89PNG\r\n\x1a\n\0\0", "error"),
         ("picture.pt2", b"\x89PNG\r\n\x1a\n\0\0", "not a .pt2"),
-        ("model.onnx", b"\x08\x07", "ends in .pt2"),
+        ("model.keras", b"\x08\x07", "ends in .pt2"),
     ],
 )
 def test_bad_input_exits_1_and_keeps_the_old_output(command, tmp_path, name, content, cause):
