@@ -118,10 +118,11 @@ def _load_external_data(model: ModelProto, source: ModelProto | StrPath, name: s
             cause = f"the data of {tensor.name!r} is in another file: pass the model's path instead"
             raise InputError.in_file(name, cause)
         try:  # This refuses a place outside the folder, and a link.
-            external_data_helper.load_external_data_for_tensor(tensor, str(Path(source).parent))
+            folder = _follow_links(tensor, Path(source))
+            external_data_helper.load_external_data_for_tensor(tensor, str(folder))
         except (onnx.checker.ValidationError, OSError, ValueError) as error:
             cause = (
-                f"cannot read the external data of {tensor.name!r}, which must be in a plain file"
+                f"cannot read the external data of {tensor.name!r}, which must be"
                 f" within the model's folder: {error}"
             )
             raise InputError.in_file(name, cause) from None
@@ -129,6 +130,18 @@ def _load_external_data(model: ModelProto, source: ModelProto | StrPath, name: s
         tensor.ClearField("external_data")
         if (total := total + len(tensor.raw_data)) >= MAX_FILE_BYTES:
             raise InputError.in_file(name, f"its weights pass the limit, {MAX_FILE_BYTES:,} bytes")
+
+
+def _follow_links(tensor: onnx.TensorProto, model: Path) -> Path:
+    """The folder of the tensor's data. A download cache links both files into one other folder."""
+    folder = model.resolve().parent
+    for entry in tensor.external_data:
+        if entry.key == "location":
+            target = (model.parent / entry.value).resolve()
+            if target.is_relative_to(folder):
+                entry.value = str(target.relative_to(folder))
+                return folder
+    return model.parent
 
 
 def _tensors(graph: GraphProto) -> Iterator[onnx.TensorProto]:

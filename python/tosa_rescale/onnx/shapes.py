@@ -63,7 +63,9 @@ def _check_given(name: str, shape: Any, declared: dict[str, _Declared], file: st
     if name not in declared:
         known = ", ".join(declared)
         raise InputError.in_file(file, f"a shape is given for {name!r}, but the inputs are {known}")
-    if not isinstance(shape, Sequence) or not all(isinstance(x, Integral) and int(x) > 0 for x in shape):
+    if not isinstance(shape, Sequence) or not all(
+        isinstance(x, Integral) and int(x) > 0 for x in shape
+    ):
         raise InputError.in_file(file, f"the shape of {name!r} must be positive sizes, not {shape}")
     sizes = declared[name]
     if sizes is not None and (

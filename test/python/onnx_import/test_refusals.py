@@ -116,6 +116,18 @@ def test_external_data_outside_the_folder(make_network, tmp_path, location):
         load_onnx(model, shapes=SHAPES)
 
 
+def test_a_download_caches_links_are_followed(make_network, images, tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir()
+    snapshot.mkdir()
+    options = {"save_as_external_data": True, "location": "data", "size_threshold": 0}
+    onnx.save(make_network(), blobs / "model.onnx", **options)
+    for name in ("model.onnx", "data"):
+        (snapshot / name).symlink_to((blobs / name).rename(blobs / name.encode().hex()))
+    programs = (load_onnx(x, shapes=SHAPES) for x in (snapshot / "model.onnx", make_network()))
+    np.testing.assert_equal(*(run_program(x, images[0]) for x in programs))
+
+
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "tosa_rescale.onnx")
