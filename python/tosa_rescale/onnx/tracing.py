@@ -19,7 +19,7 @@ from torch.utils import _pytree as pytree
 
 from ..pytorch.flat import PORT_NAMES
 from ..pytorch.graphs import results_of
-from ..pytorch.loading import make_traceable
+from ..pytorch.loading import assemble, make_traceable
 
 _region: ContextVar["Region"] = ContextVar("region")
 
@@ -160,20 +160,4 @@ def as_program(
         [node.name for node in arguments],
     )
     stored = {node.name: x.clone(memory_format=torch.contiguous_format) for x, node in weights}
-    return make_traceable(assemble(module, signature, stored, ModuleCallEntry("", call)))
-
-
-def assemble(
-    module: GraphModule,
-    signature: specs.ExportGraphSignature,
-    weights: dict[str, Tensor],
-    call: ModuleCallEntry,
-) -> ExportedProgram:
-    program = ExportedProgram.__new__(ExportedProgram)
-    program._graph_module, program._graph_signature = module, signature
-    program._state_dict, program._constants, program._module_call_graph = weights, {}, [call]
-    program._range_constraints, program._example_inputs, program._guards_code = {}, None, []
-    from torch._export.verifier import TrainingIRVerifier
-
-    program._verifiers = [TrainingIRVerifier]
-    return program
+    return make_traceable(assemble(module, signature, ModuleCallEntry("", call), stored, {}))

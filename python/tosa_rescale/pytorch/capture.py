@@ -21,7 +21,6 @@ from .graphs import (
     dynamic_shape_of,
     is_float,
     op_of,
-    placeholders_of,
     user_inputs,
     walk,
 )
@@ -29,7 +28,7 @@ from .loading import make_traceable
 from .masked_rows import resolve_masked_rows
 from .origins import describe, origin_of
 from .quantization import is_cast
-from .samples import Call, Frame, Samples, bad_data, fit, flatten_call, read_calls
+from .samples import Call, Frame, Interface, Samples, bad_data, fit, flatten_call, read_calls
 from .state import Feedback, noted_ties, tie
 
 aten = torch.ops.aten
@@ -90,12 +89,13 @@ def capture(
     module, found = decompose(program, kept_whole)
     feedbacks = tie(module, ties, signature.input_names, signature.output_keys)
     feedbacks += [feedback for feedback in found if feedback.is_buffer]
-    samples = fit(calls, signature, placeholders_of(module), feedbacks, "calibration")
+    samples = fit(calls, Interface.of(signature, module, feedbacks), "calibration")
     first = samples.recordings[0][0]
     feedbacks = [x._replace(initial=first[x.input]) for x in feedbacks]
     return Captured(module, signature, tuple(feedbacks), samples)
 
 
+@torch.no_grad()
 def decompose(program: ExportedProgram, kept_whole: frozenset[Any]) -> Flat:
     table = dict(decomposition_table(kept_whole))
     flat = flatten(make_traceable(program).run_decompositions(table))
@@ -164,6 +164,7 @@ def _assignments_as_updates(model: nn.Module) -> Iterator[None]:
         yield
 
 
+@torch.no_grad()
 def _export(model: nn.Module, example: Call) -> ExportedProgram:
     try:
         return torch.export.export(model, *example)

@@ -67,17 +67,33 @@ def build_program(archive: Archive) -> ExportedProgram:
             ],
             [_output_spec(*x, node) for x, node in zip(outputs, results_of(module), strict=True)],
         )
-        # The constructor would generate the graph's source, and verify it more slowly than we read.
-        program = ExportedProgram.__new__(ExportedProgram)
-        program._graph_module, program._graph_signature = module, signature
-        program._state_dict = {name: _tensor(name, x) for name, x in archive.weights.items()}
-        program._constants = {name: _tensor(name, x) for name, x in archive.constants.items()}
-        program._module_call_graph = [_call_of(stored["module_call_graph"][0]["signature"])]
-        program._range_constraints, program._example_inputs, program._guards_code = {}, None, []
+        weights, constants = (
+            {name: _tensor(name, payload) for name, payload in payloads.items()}
+            for payloads in (archive.weights, archive.constants)
+        )
+        call = _call_of(stored["module_call_graph"][0]["signature"])
         is_functional = "TRAINING" not in archive.program.get("verifiers", ())
-        program._verifiers = [Verifier if is_functional else TrainingIRVerifier]
+        program = assemble(module, signature, call, weights, constants, is_functional)
         _check_signature(program)
         return program
+
+
+def assemble(
+    module: GraphModule,
+    signature: specs.ExportGraphSignature,
+    call: ModuleCallEntry,
+    weights: dict[str, Any],
+    constants: dict[str, Any],
+    is_functional: bool = False,
+) -> ExportedProgram:
+    """The constructor would generate the graph's source, and take long to verify it."""
+    program = ExportedProgram.__new__(ExportedProgram)
+    program._graph_module, program._graph_signature = module, signature
+    program._state_dict, program._constants = weights, constants
+    program._module_call_graph, program._range_constraints = [call], {}
+    program._example_inputs, program._guards_code = None, []
+    program._verifiers = [Verifier if is_functional else TrainingIRVerifier]
+    return program
 
 
 def make_traceable(program: ExportedProgram) -> ExportedProgram:

@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
-from torch.fx import Node
+from torch.fx import GraphModule
 from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from ..errors import Diagnostic, InputError
+from ..ports import Port
 from ..samples import Input, load_recordings
 from .flat import Signature
-from .graphs import user_inputs
+from .graphs import placeholders_of, user_inputs
 from .state import Feedback
 
 Frame = list[Any]  # A value for each placeholder of a flat graph.
@@ -41,6 +42,39 @@ class Samples(NamedTuple):
         return [frame for recording in self.recordings for frame in recording]
 
 
+class Interface(NamedTuple):
+    """What a graph takes. `examples` has a tensor, or a fixed value, for each of its own inputs."""
+
+    signature: Signature
+    examples: list[Any]
+    state: Sequence[Feedback] = ()
+
+    @classmethod
+    def of(cls, signature: Signature, flat: GraphModule, state: Sequence[Feedback]) -> "Interface":
+        own = placeholders_of(flat)[: len(signature.input_names)]
+        return cls(signature, [node.meta.get("val") for node in own], state)
+
+    @classmethod
+    def of_ports(cls, ports: Sequence[Port]) -> "Interface":
+        """A quantized port takes real values."""
+        names = [port.name for port in ports]
+        dtypes = [port.dtype if port.scale is None else np.float32 for port in ports]
+        examples = [
+            torch.tensor(np.zeros((), x)).expand(port.shape)
+            for x, port in zip(dtypes, ports, strict=True)
+        ]
+        inputs = pytree.tree_structure((tuple(names), {}))
+        return cls(Signature(inputs, pytree.tree_structure(()), names, names, [], {}), examples)
+
+    def call(self, frame: Frame) -> Call:
+        return Call(*self.signature.inputs.unflatten(frame[: len(self.examples)]))
+
+
+def read_samples(data: object, interface: Interface, noun: str, limit: int | None) -> Samples:
+    tied = [feedback.name for feedback in interface.state]
+    return fit(read_calls(data, interface, noun, tied=tied, limit=limit), interface, noun)
+
+
 def bad_data(message: str) -> InputError:
     return InputError(message, [Diagnostic(message, kind="data")])
 
@@ -53,7 +87,7 @@ def paths_in(data: object) -> list[Any]:
 
 def read_calls(
     data: object,
-    model: nn.Module | ExportedProgram,
+    model: nn.Module | ExportedProgram | Interface,
     noun: str,
     *,
     tied: Iterable[str] = (),
@@ -63,6 +97,8 @@ def read_calls(
 
     `noun` is what messages call the data. Files may leave out the `tied` inputs.
     """
+    if isinstance(model, ExportedProgram):
+        model = Interface(Signature.of(model), [x.meta.get("val") for x in user_inputs(model)])
     if paths := paths_in(data):
         return _read_files(paths, model, set(tied))
     if isinstance(data, _ARRAYS) and data.ndim:
@@ -89,15 +125,14 @@ def read_calls(
     if recordings and loose:
         raise bad_data(f"{noun} mixes samples and lists of samples: give a tuple for arguments")
     if not count:
-        raise bad_data(f"{noun} is empty: give at least one typical input")
+        raise bad_data(f"{noun} is empty: it has no inputs")
     loose = _without_labels(loose, most, is_labelled)
     return [recording for recording in recordings or [loose] if recording]
 
 
-def _most_arguments(model: nn.Module | ExportedProgram) -> float:
-    if isinstance(model, ExportedProgram):
-        signature = Signature.of(model)
-        return max(len(signature.argument_names), signature.inputs.num_leaves)
+def _most_arguments(model: nn.Module | Interface) -> float:
+    if isinstance(model, Interface):
+        return max(len(model.signature.argument_names), len(model.examples))
     kinds = [x.kind for x in inspect.signature(model.forward).parameters.values()]
     if inspect.Parameter.VAR_POSITIONAL in kinds:
         return float("inf")
@@ -131,11 +166,10 @@ def _without_labels(calls: list[Call], most_arguments: float, is_labelled: bool)
         return calls
 
 
-def _unstack(stacked: _Array, model: nn.Module | ExportedProgram) -> list[_Array]:
+def _unstack(stacked: _Array, model: nn.Module | Interface) -> list[_Array]:
     """One array holds the samples concatenated along the batch axis, or stacked."""
-    if isinstance(model, ExportedProgram):
-        examples = [node.meta.get("val") for node in user_inputs(model)]
-        if any(isinstance(x, Tensor) and x.dim() == stacked.ndim for x in examples):
+    if isinstance(model, Interface):
+        if any(isinstance(x, Tensor) and x.dim() == stacked.ndim for x in model.examples):
             return [stacked]  # It is split like any sample with too large a batch.
         return list(stacked)
     return [stacked[row : row + 1] for row in range(len(stacked))]
@@ -162,16 +196,12 @@ def _own_copy(array: Any, noun: str) -> Tensor:
     return own
 
 
-def _read_files(
-    paths: list[Any], model: nn.Module | ExportedProgram, tied: set[str]
-) -> list[list[Call]]:
-    if not isinstance(model, ExportedProgram):
+def _read_files(paths: list[Any], model: nn.Module | Interface, tied: set[str]) -> list[list[Call]]:
+    if not isinstance(model, Interface):
         raise bad_data("files of samples need a program, whose shapes are known: export the model")
     from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-    signature = Signature.of(model)
-    nodes = zip(signature.input_names, user_inputs(model), strict=True)
-    examples = {name: node.meta.get("val") for name, node in nodes}
+    examples = dict(zip(model.signature.input_names, model.examples, strict=True))
     # A dynamic dimension counts as the size that it was exported with.
     inputs = [
         Input(name, tuple(map(optimization_hint, x.shape)), optional=name in tied)
@@ -185,7 +215,7 @@ def _read_files(
             _from_file(given[name], example) if name in given else example
             for name, example in examples.items()
         ]
-        return Call(*signature.inputs.unflatten(values))
+        return model.call(values)
 
     return [[call(row) for row in rows] for rows in load_recordings(paths, inputs)]
 
@@ -208,18 +238,12 @@ def flatten_call(call: Call, signature: Signature, where: str) -> Frame:
     return list(pytree.tree_leaves((call.args, named)))
 
 
-def fit(
-    recordings: list[list[Call]],
-    signature: Signature,
-    inputs: list[Node],
-    state: Sequence[Feedback],
-    noun: str,
-) -> Samples:
-    """Makes each call into frames for the placeholders `inputs`, with their batch size.
+def fit(recordings: list[list[Call]], interface: Interface, noun: str) -> Samples:
+    """Makes each call into frames with the graph's batch size, and its buffers at their end.
 
     A call may leave out the state. Without state, each frame is a recording of its own.
     """
-    own = inputs[: len(inputs) - sum(feedback.is_buffer for feedback in state)]
+    state = interface.state
     samples = Samples([], [])
     for number, calls in enumerate(recordings):
         frames = []
@@ -227,8 +251,7 @@ def fit(
             where = f"{noun} sample {index}"
             if len(recordings) > 1:
                 where = f"{noun} recording {number}, frame {index}"
-            values = _complete(call, signature, own, state, where)
-            batches = list(_batches(values, own, signature.input_names, where))
+            batches = list(_batches(_complete(call, interface, where), interface, where))
             frames += [[*batch, *(x.initial for x in state if x.is_buffer)] for batch in batches]
             rows = [f"{where}, batch {row}" for row in range(len(batches))]
             if len(calls) == len(recordings) == 1:
@@ -238,13 +261,11 @@ def fit(
     return samples
 
 
-def _complete(
-    call: Call, signature: Signature, inputs: list[Node], state: Sequence[Feedback], where: str
-) -> Frame:
+def _complete(call: Call, interface: Interface, where: str) -> Frame:
     """A value for each input. Tied ones, and those that export fixed, need not be given."""
+    signature, inputs, state = interface
     defaults = {feedback.input: feedback.initial for feedback in state if not feedback.is_buffer}
-    fixed = {i: x.meta.get("val") for i, x in enumerate(inputs)}
-    fixed = {i: value for i, value in fixed.items() if not isinstance(value, Tensor)}
+    fixed = {i: value for i, value in enumerate(inputs) if not isinstance(value, Tensor)}
     names = signature.input_names
     values = flatten_call(call, signature, where)
     for omitted in ({}, fixed, defaults, defaults | fixed):
@@ -256,10 +277,10 @@ def _complete(
     raise bad_data(f"{where} has {len(values)} inputs, but the model takes {len(inputs)}{hint}")
 
 
-def _batches(values: Frame, inputs: list[Node], names: list[str], where: str) -> Iterator[Frame]:
+def _batches(values: Frame, interface: Interface, where: str) -> Iterator[Frame]:
     resized: dict[int, tuple[int, int]] = {}
-    for position, (node, name) in enumerate(zip(inputs, names, strict=True)):
-        expected = node.meta.get("val")
+    for position, expected in enumerate(interface.examples):
+        name = interface.signature.input_names[position]
         if isinstance(expected, Tensor):
             value = values[position] = _check(values[position], expected, f"{where}, '{name}'")
             if value.shape != expected.shape:
@@ -285,7 +306,8 @@ def _check(value: object, expected: Tensor, where: str) -> Tensor:
     if value.dim() != expected.dim() or value.shape[1:] != expected.shape[1:] or not value.numel():
         raise bad_data(
             f"{where}: the shape is {tuple(value.shape)}, but the model takes"
-            f" {tuple(expected.shape)}"
+            f" {tuple(expected.shape)}; a sample must have shape"
+            f" [{', '.join(['N', *map(str, expected.shape[1:])][: expected.dim()])}]"
         )
     converted = value.to(expected.dtype)
     if expected.is_floating_point():

@@ -1,166 +1,177 @@
-"""Runs a PyTorch program node by node, so that its quantized tensors can be seen and replaced."""
+"""Runs a quantized PyTorch program so that its quantized tensors can be seen and replaced."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import Enum, auto
-from functools import partial
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Interpreter, Node
-from torch.utils._pytree import tree_leaves
+from torch.fx import Node
 
 from ..ports import Array, Port
+from ..pytorch.flat import Signature, flatten
+from ..pytorch.graphs import placeholders_of, results_of, walk
+from ..pytorch.interpreter import Interpreter
+from ..pytorch.origins import Origin, origin_of
+from ..pytorch.quantization import Quantization, is_dequantize, is_quantize
+from ..pytorch.samples import Interface
+from .simulation import Description, Trace
+from .taps import expose
 
+# Is given an activation's quantize, what it reads and its parameters. Returns codes or real values.
+AtQuantize = Callable[[Node, Tensor, Quantization], Tensor]
 
-class Rounding(Enum):
-    NEAREST = auto()
-    NONE = auto()  # Activations pass through their quantize as real values.
-    RANDOM = auto()  # Either neighbouring code: the most that rounding can change.
-
-
-@dataclass
-class Trace:
-    """One run. `real` is what went into each watched quantize, or came out of another node."""
-
-    outputs: list[Array] = field(default_factory=list)
-    real: dict[Node, Array] = field(default_factory=dict)
-    ports: dict[Node, Port] = field(default_factory=dict)
-    codes: dict[Node, Array] = field(default_factory=dict)
-
-
-def is_quantize(node: Node) -> bool:
-    return str(node.target).startswith("quantized_decomposed.quantize_per_")
-
-
-def is_dequantize(node: Node) -> bool:
-    return str(node.target).startswith("quantized_decomposed.dequantize_per_")
+_ARITHMETIC = re.compile(
+    r"(conv.*|linear|matmul|b?mm|addmm|add|sub|sum|mean|.*pool.*|relu6?|hardtanh|input)_?"
+)
 
 
 class Program:
-    def __init__(self, exported: ExportedProgram) -> None:
-        self._module = exported.module(check_guards=False)
-        self.in_spec = exported.call_spec.in_spec
-        self.graph = self._module.graph
-        self.outputs: list[Node] = [
-            x for x in tree_leaves(self.graph.output_node().args) if isinstance(x, Node)
+    """A `Simulation`. The program must have no side effects."""
+
+    def __init__(self, exported: ExportedProgram, qdq: bytes) -> None:
+        self.module, self.state = flatten(exported)
+        self.interface = Interface.of(Signature.of(exported), self.module, self.state)
+        self.activations: set[Node] = set()  # Nodes that depend on an input, in regions too.
+        for node in walk(self.module):
+            if node.op == "placeholder" or not self.activations.isdisjoint(node.all_input_nodes):
+                self.activations.add(node)
+        quantizes = set(filter(is_quantize, self.activations))
+        by_name = {node.name: node for node in self.module.graph.nodes if node in quantizes}
+        self.tapped_qdq, names = expose(qdq, by_name)
+        self.tap_nodes = [by_name[name] for name in names]
+        self.taps = [self._describe(node) for node in self.tap_nodes]
+        self.has_hidden_rounding = len(names) < len(quantizes)
+        self.outputs = [x for x in results_of(self.module) if _is_tensor(x)]
+        self._positions = {node: index for index, node in enumerate(self.tap_nodes)}
+        self.results = [
+            None if self.tap_of(node) is not None else self._describe(node) for node in self.outputs
         ]
-        self.activations: set[Node] = set()  # Nodes that depend on an input, in subgraphs too.
-        for module in self._module.modules():
-            for node in module.graph.nodes if isinstance(module, GraphModule) else ():
-                if node.op == "placeholder" or self.activations.intersection(node.all_input_nodes):
-                    self.activations.add(node)
-        self._weights: dict[Node, Any] = {}
+        self._weights: dict[Node, Tensor] = {}
         self._random = torch.Generator().manual_seed(0)
 
-    def arguments(self, inputs: Sequence[Array]) -> list[Any]:
-        """The inputs as tensors, among the constants that export fixed."""
+    def tap_of(self, node: Node) -> int | None:
+        """The tap that a quantize, or the dequantize after it, is."""
+        return self._positions.get(node.all_input_nodes[0] if is_dequantize(node) else node)
+
+    def frame(self, inputs: Sequence[Array]) -> list[Any]:
+        """The ports' values as tensors, among the constants that export fixed."""
         remaining = iter(inputs)
         return [
             torch.tensor(np.array(next(remaining)), dtype=example.dtype)
-            if isinstance(example := node.meta.get("val"), torch.Tensor)
+            if isinstance(example := node.meta.get("val"), Tensor)
             else example
-            for node in self.graph.find_nodes(op="placeholder")
+            for node in placeholders_of(self.module)
         ]
 
-    def run(
-        self,
-        inputs: Sequence[Array],
-        rounding: Rounding = Rounding.NEAREST,
-        *,
-        watch: Container[Node] = (),
-        replace: Mapping[Node, Array] | None = None,
-    ) -> Trace:
-        """`replace` gives quantize nodes other results: integer codes, or real values."""
-        trace = Trace()
+    def execute(
+        self, inputs: Sequence[Array], at_quantize: AtQuantize, watch: Sequence[Node] = ()
+    ) -> list[Tensor]:
+        """The outputs, or else the values of the nodes in `watch`, which must be floats."""
+        interpreter = _Stepper(self.activations, self._weights, at_quantize, watch)
+        results = interpreter.run(self.module, self.frame(inputs))
+        return list(interpreter.seen.values()) or [x for x in results if isinstance(x, Tensor)]
 
-        def evaluate(node: Node, arguments: Sequence[Any], run: Callable[[], Any]) -> Any:
-            if is_dequantize(node) and arguments[0].is_floating_point():
-                return arguments[0].clone()
-            if is_dequantize(node) and node not in self.activations and node.graph is self.graph:
-                return self._weights.setdefault(node, run())
-            if not (is_quantize(node) and node in self.activations):
-                value = run()
-                if isinstance(value, torch.Tensor) and node in watch:
-                    trace.real[node] = _to_array(value)
-                return value
-            value = self._quantize(node, arguments, rounding)
-            if node in watch:
-                trace.real[node], trace.codes[node] = _to_array(arguments[0]), _to_array(value)
-                trace.ports[node] = _port(node, arguments)
-            return torch.tensor(replace[node]) if replace and node in replace else value
+    def run(
+        self, inputs: Sequence[Array], *, dither: bool = False, taps: Sequence[Array] = ()
+    ) -> Trace:
+        seen: list[Any] = [None] * len(self.tap_nodes)
+
+        def at_quantize(node: Node, real: Tensor, quantization: Quantization) -> Tensor:
+            scale, zero_point = quantization.spread(real.dim())
+            steps = real.float() * (1 / scale)
+            if dither:
+                steps += torch.rand(real.shape, generator=self._random) - 0.5
+            codes: Tensor = (steps.round().double() + zero_point).clamp(
+                quantization.min, quantization.max
+            )
+            codes = codes.to(quantization.dtype)
+            if (tap := self._positions.get(node)) is None:
+                return codes
+            seen[tap] = _port(node.name, codes, quantization), to_array(real), to_array(codes)
+            return torch.tensor(taps[tap]) if taps else codes
 
         with torch.no_grad():
-            results = _Stepper(self._module, evaluate).run(
-                *self.arguments(inputs), initial_env=dict(self._weights), enable_io_processing=False
-            )
-        trace.outputs = [_to_array(x) for x in results if isinstance(x, torch.Tensor)]
-        return trace
+            outputs = self.execute(inputs, at_quantize)
+        ports, real, codes = ([entry[i] for entry in seen] for i in range(3))
+        return Trace([*map(to_array, outputs)], ports, real, codes)
 
-    def _quantize(self, node: Node, arguments: Sequence[Any], rounding: Rounding) -> Any:
-        real, *parameters = arguments
-        if rounding is Rounding.NONE:
-            if real.max() < torch.inf:
-                return real
-            # A variance rounded to zero gives infinity next, which a real quantize would stop.
-            port = _port(node, arguments)
-            highest = torch.tensor(port.dequantize(np.full(port.shape, port.max)))
-            return torch.where(real < torch.inf, real, highest)
-        if rounding is Rounding.RANDOM:
-            port = _port(node, arguments)
-            dither = torch.rand(real.shape, generator=self._random).numpy() - 0.5
-            real = torch.tensor(port.dequantize(port.unrounded(_to_array(real)) + dither))
-        assert callable(node.target)
-        return node.target(real, *parameters, **node.kwargs)
+    def _describe(self, tensor: Node) -> Description:
+        ops = self._ops_behind(tensor)
+        weighted = (op for op in ops if not self.activations.issuperset(op.all_input_nodes))
+        main = next(weighted, ops[-1])  # A convolution names its layer, not the relu after it.
+        origin = Origin(str(main.target)) if main.op == "placeholder" else origin_of(main)
+        kinds = dict.fromkeys(map(op_name, ops))
+        is_arithmetic = all(map(_ARITHMETIC.fullmatch, kinds))
+        return Description(
+            origin.name, origin.module, ", ".join(kinds), origin.place or "", is_arithmetic
+        )
+
+    def _ops_behind(self, tensor: Node) -> list[Node]:
+        """The float ops back to the last dequantize, in order; for a bare requantize, itself."""
+        found: set[Node] = set()
+        pending = [tensor.all_input_nodes[0] if is_quantize(tensor) else tensor]
+        while pending:
+            node = pending.pop()
+            if node in self.activations and node not in found and not is_dequantize(node):
+                found.add(node)
+                pending += node.all_input_nodes
+        return sorted(found) or [tensor]
 
 
 class _Stepper(Interpreter):
-    """Passes each node, inside branches and loops too, through `evaluate`."""
+    # The integer graph has run first, under its time limit, so each loop is known to end.
+    max_trips = 10**9
 
-    def __init__(self, module: GraphModule, evaluate: Callable[..., Any]) -> None:
-        super().__init__(module)
-        self._evaluate = evaluate
+    def __init__(
+        self,
+        activations: set[Node],
+        weights: dict[Node, Tensor],
+        at_quantize: AtQuantize,
+        watch: Sequence[Node],
+    ) -> None:
+        self._activations, self._weights, self._at_quantize = activations, weights, at_quantize
+        self.seen: dict[Node, Any] = dict.fromkeys(watch)
 
-    def run_node(self, n: Node) -> Any:
-        arguments, _ = self.fetch_args_kwargs_from_env(n)
-        if n.target is torch.ops.higher_order.cond:
-            predicate, if_true, if_false, operands = arguments
-            return self._call(if_true if predicate else if_false, *operands)
-        if n.target is torch.ops.higher_order.while_loop:
-            condition, body, carried, extra = arguments
-            while _single(self._call(condition, *carried, *extra)):
-                carried = self._call(body, *carried, *extra)
-            return tuple(carried)
-        return self._evaluate(n, arguments, partial(super().run_node, n))
+    def call(self, node: Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if not node.users:  # An assertion, or the update of a counter that nothing reads.
+            return None
+        if node in self._activations:
+            if is_quantize(node):
+                return self._at_quantize(node, args[0], Quantization.of_call(node, args))
+            if is_dequantize(node) and args[0].is_floating_point():
+                return args[0].clone()
+        elif is_dequantize(node):
+            if node not in self._weights:
+                self._weights[node] = super().call(node, args, kwargs)
+            return self._weights[node]
+        return super().call(node, args, kwargs)
 
-    def _call(self, graph: GraphModule, *operands: Any) -> Any:
-        return _Stepper(graph, self._evaluate).run(*operands)
+    def visit(self, node: Node, value: Tensor) -> Tensor:
+        if node in self.seen:
+            self.seen[node] = value.clone()
+        return value
 
 
-def _single(result: Any) -> Any:
-    return result[0] if isinstance(result, tuple | list) else result
+def op_name(node: Node) -> str:
+    if node.op == "placeholder":
+        return "input"
+    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
 
 
-def _to_array(tensor: torch.Tensor) -> Array:
+def to_array(tensor: Tensor) -> Array:
     """A copy, which a later in-place op cannot change."""
     return np.array((tensor.float() if tensor.is_floating_point() else tensor).detach().numpy())
 
 
-def _port(node: Node, arguments: Sequence[Any]) -> Port:
+def _is_tensor(result: object) -> bool:
+    return isinstance(result, Node) and isinstance(result.meta.get("val"), Tensor)
+
+
+def _port(name: str, codes: Tensor, quantization: Quantization) -> Port:
     """The parameters of a quantize as PyTorch has them, whatever the compiler made of them."""
-    tensor, scale, zero_point, *rest = arguments
-    axis = rest.pop(0) % tensor.ndim if "per_channel" in str(node.target) else None
-    low, high, dtype = rest[:3]
-    scale, zero_point = (np.asarray(0 if x is None else x) for x in (scale, zero_point))
-    return Port(
-        name=node.name,
-        shape=tuple(tensor.shape),
-        dtype=torch.empty(0, dtype=dtype).numpy().dtype,
-        scale=scale.item() if axis is None else tuple(scale.flat),
-        zero_point=zero_point.item() if axis is None else tuple(zero_point.flat),
-        axis=axis,
-        min=int(low),
-        max=int(high),
-    )
+    _, scales, zero_points, axis, low, high = quantization
+    scale, zero_point = (scales[0], zero_points[0]) if axis is None else (scales, zero_points)
+    return Port(name, tuple(codes.shape), codes.numpy().dtype, scale, zero_point, axis, low, high)

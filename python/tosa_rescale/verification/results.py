@@ -6,6 +6,8 @@ from typing import Any
 from ..tables import decibels, format_table
 
 NOTABLE_LOSS_DB = 20.0
+# Where the error is half as large as the signal. `quantize` stops at the same figure.
+RUINED_DB = 6.0
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,13 @@ class Output:
     """One output of the graph as `compile` builds it, with no inner tensor exposed."""
 
     name: str
-    quantization_sqnr: float | None
     lowering_sqnr: float | None
-    total_sqnr: float | None  # Integer graph against float model.
     explained: bool  # Whether rounding in the layers accounts for what lowering lost.
+    # The rest need the float model. Each SQNR is that of the worst part of the worst sample.
+    quantization_sqnr: float | None = None
+    total_sqnr: float | None = None  # Integer graph against float model.
+    worst_place: str | None = None  # Where that is.
+    agreement: float | None = None  # For integers and booleans: the share that are the same.
 
 
 @dataclass(frozen=True)
@@ -96,10 +101,10 @@ class Verification:
         for output in self.outputs:
             if not output.explained:
                 failures.append(f"output {output.name} differs by more than its layers explain")
-            if self.min_sqnr is not None and _is_under(output.total_sqnr, self.min_sqnr):
+            if _is_under(output.total_sqnr, self._required):
                 failures.append(
-                    f"output {output.name} is {decibels(output.total_sqnr)} dB from the float"
-                    f" model, under the required {self.min_sqnr:g}"
+                    f"output {output.worst_place or output.name} is {decibels(output.total_sqnr)}"
+                    f" dB from the float model, under the required {self._required:g}"
                 )
         return failures
 
@@ -117,12 +122,38 @@ class Verification:
                 f" outputs to {decibels(lossiest.own_sqnr)} dB;"
                 f" {lossiest.saturation:.1%} of its values saturate."
             )
+        findings += [
+            f"Output {x.name} equals the float model's in {x.agreement:.1%} of its values."
+            for x in self.outputs
+            if x.agreement is not None
+        ]
         if first := self.first_lossy_layer:
             findings.append(
                 f"Quantization: the SQNR against the float model falls under {self._floor:g} dB"
                 f" at {first.name}."
             )
         return findings
+
+    @property
+    def verdict(self) -> str:
+        """What failed, or else what passed and what was not judged."""
+        if failures := self.failures:
+            return "\n".join(f"FAILED: {failure}." for failure in failures)
+        totals = [x.total_sqnr for x in self.outputs if x.total_sqnr is not None]
+        accuracy = "Accuracy was not judged: no output was compared with a float model's values."
+        if totals:
+            accuracy = (
+                f"Each part of each output reaches the required {self._required:g} dB against the"
+                f" float model; the worst has {decibels(min(totals))}."
+            )
+        return (
+            f"Passed on {self.samples} sample(s), for target {self.target}: the integer graph"
+            f" computes what the quantized model does.\n{accuracy}"
+        )
+
+    @property
+    def _required(self) -> float:
+        return RUINED_DB if self.min_sqnr is None else self.min_sqnr
 
     @property
     def _floor(self) -> float:
@@ -135,6 +166,7 @@ class Verification:
         return {
             "passed": self.passed,
             "failures": self.failures,
+            "verdict": self.verdict,
             "target": self.target,
             "samples": self.samples,
             "lowering": {
@@ -171,10 +203,7 @@ class Verification:
                 for x in self.outputs
             ],
         )
-        verdict = [f"FAILED: {failure}." for failure in self.failures] or [
-            f"Passed on {self.samples} sample(s), for target {self.target}."
-        ]
-        return "\n".join([layers, "", outputs, "", *self.findings, *verdict])
+        return "\n".join([layers, "", outputs, "", *self.findings, self.verdict])
 
 
 def _is_under(sqnr: float | None, floor: float) -> bool:

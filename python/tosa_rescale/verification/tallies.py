@@ -1,46 +1,31 @@
 """Statistics that add up over samples."""
 
-import math
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
 from ..ports import Array, Port
+from ..pytorch.accuracy import Noise
 from ..tables import IDENTICAL_DB
 from .results import Layer, Output
+from .simulation import Description
 
 # A 16-bit function may be off by 1% of its value, which is two of these at the tensor's peak.
 _FUNCTION_UNITS_PER_PEAK = 200
 _FLOAT32_UNITS_PER_PEAK = 2**16  # Finer than this, PyTorch's own rounding would show.
 
 
-@dataclass
-class Noise:
-    """The difference between tensors and their references."""
+def finite_db(sqnr: float) -> float:
+    return min(max(sqnr, -IDENTICAL_DB), IDENTICAL_DB)
 
-    signal: float = 0.0
-    noise: float = 0.0
-    count: int = 0
 
-    def add(self, reference: Array, actual: Array) -> None:
-        finite = np.isfinite(reference)  # An attention mask may hold -inf.
-        wanted = np.asarray(reference, np.float64)[finite]
-        self.signal += float(np.square(wanted).sum())
-        self.noise += float(np.square(np.nan_to_num(np.asarray(actual)[finite]) - wanted).sum())
-        self.count += wanted.size
+def _figure(noise: Noise) -> float | None:
+    return finite_db(noise.sqnr) if noise.count else None
 
-    @property
-    def rms(self) -> float:
-        return math.sqrt(self.noise / max(self.count, 1))
 
-    @property
-    def sqnr(self) -> float | None:
-        if not self.count:
-            return None
-        if not self.noise:
-            return IDENTICAL_DB
-        ratio = 10 * math.log10(max(self.signal / self.noise, 1e-300))
-        return min(max(ratio, -IDENTICAL_DB), IDENTICAL_DB)
+def _add(noise: Noise, expected: Array, actual: Array) -> None:
+    noise.add(*(torch.from_numpy(np.array(x, np.float64)) for x in (expected, actual)))
 
 
 @dataclass
@@ -49,7 +34,7 @@ class Tally:
 
     port: Port
     is_arithmetic: bool = False
-    own: Noise = field(default_factory=Noise)
+    total: Noise = field(default_factory=Noise)
     quantization: Noise = field(default_factory=Noise)
     lowering: Noise = field(default_factory=Noise)
     saturated: int = 0
@@ -62,9 +47,11 @@ class Tally:
         return values if values.dtype.kind == "f" else self.port.dequantize(values)
 
     def add_values(self, codes: Array, quantized: Array, original: Array | None) -> None:
-        self.lowering.add(quantized, self.port.dequantize(codes))
+        integer = self.port.dequantize(codes)
+        _add(self.lowering, quantized, integer)
         if original is not None:
-            self.quantization.add(original, quantized)
+            _add(self.quantization, original, quantized)
+            _add(self.total, original, integer)
 
     def add_saturation(self, real: Array) -> None:
         self.saturated += int((np.abs(self.port.unrounded(real) - self._clipped(real)) > 0.5).sum())
@@ -86,14 +73,17 @@ class Tally:
             unit = max(1.0, self.peak_steps / units)
         return tolerance * unit + 2 * self.hidden_steps
 
-    def result(self, description: dict[str, str], tolerance: float) -> Layer:
+    def result(self, layer: Description, own_sqnr: float | None, tolerance: float) -> Layer:
         return Layer(
-            **description,
+            name=layer.name,
+            module=layer.module,
+            ops=layer.ops,
+            source=layer.source,
             dtype=self.port.dtype.name,
             saturation=self.saturated / max(self.lowering.count, 1),
-            own_sqnr=self.own.sqnr,
-            quantization_sqnr=self.quantization.sqnr,
-            lowering_sqnr=self.lowering.sqnr,
+            own_sqnr=None if own_sqnr is None else finite_db(own_sqnr),
+            quantization_sqnr=_figure(self.quantization),
+            lowering_sqnr=_figure(self.lowering),
             error_steps=self.error_steps,
             allowed_steps=self.allowed_steps(tolerance),
         )
@@ -108,37 +98,25 @@ class OutputTally:
     """One output. Exposing inner tensors stops some fusions, so both builds are compared."""
 
     layer: Tally
-    total: Noise = field(default_factory=Noise)
     shipped_steps: Noise = field(default_factory=Noise)
     tapped_steps: Noise = field(default_factory=Noise)
     dithered_steps: Noise = field(default_factory=Noise)
 
-    def add(
-        self,
-        shipped: Array,
-        tapped: Array,
-        quantized: Array,
-        dithered: Array,
-        original: Array | None,
-    ) -> None:
+    def add(self, shipped: Array, tapped: Array, quantized: Array, dithered: Array) -> None:
         port = self.layer.port
         quantized = self.layer.real(quantized)
-        self.layer.add_values(shipped, quantized, original)
+        self.layer.add_values(shipped, quantized, None)
         expected = port.unrounded(quantized)
-        self.shipped_steps.add(expected, shipped)
-        self.tapped_steps.add(expected, tapped)
-        self.dithered_steps.add(expected, port.unrounded(self.layer.real(dithered)))
-        if original is not None:
-            self.total.add(original, port.dequantize(shipped))
+        _add(self.shipped_steps, expected, shipped)
+        _add(self.tapped_steps, expected, tapped)
+        _add(self.dithered_steps, expected, port.unrounded(self.layer.real(dithered)))
 
     def result(self, tolerance: float) -> Output:
         rounding = 2 * (self.tapped_steps.rms + self.dithered_steps.rms)
         limit = self.layer.allowed_steps(tolerance) + rounding
         return Output(
             name=self.layer.port.name,
-            quantization_sqnr=self.layer.quantization.sqnr,
-            lowering_sqnr=self.layer.lowering.sqnr,
-            total_sqnr=self.total.sqnr,
+            lowering_sqnr=_figure(self.layer.lowering),
             # One tie can move an index or a boolean by any amount.
             explained=self.layer.port.scale is None or self.shipped_steps.rms <= limit,
         )

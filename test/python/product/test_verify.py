@@ -8,7 +8,7 @@ from torch import nn
 
 import tosa_rescale
 from tosa_rescale import InputError
-from tosa_rescale.verification import comparison
+from tosa_rescale.verification import entry
 
 
 def fake(x, scale):
@@ -46,8 +46,8 @@ def test_a_right_graph_passes(network):
 
 
 def test_a_layer_that_is_lowered_wrongly_is_named_alone(network, monkeypatch):
-    wrong = comparison.read_qdq(with_weights_negated(network, "middle"))
-    monkeypatch.setattr(comparison, "read_qdq", lambda _: wrong)
+    wrong = entry.read_qdq(with_weights_negated(network, "middle"))
+    monkeypatch.setattr(entry, "read_qdq", lambda _: wrong)
     result = tosa_rescale.verify(network.quantized, network.samples)
     assert not result.passed
     assert result.first_failing_layer.module == result.worst_lowered_layer.module == "middle.0"
@@ -58,10 +58,8 @@ def test_a_layer_that_is_lowered_wrongly_is_named_alone(network, monkeypatch):
 
 def test_a_fault_in_the_shipped_build_alone_is_found(network, monkeypatch):
     wrong = tosa_rescale.compile(with_weights_negated(network, "middle"))
-    builds, real_lower = iter([wrong]), comparison.lower
-    monkeypatch.setattr(
-        comparison, "lower", lambda *x, **k: next(builds, None) or real_lower(*x, **k)
-    )
+    builds, real_lower = iter([wrong]), entry.lower
+    monkeypatch.setattr(entry, "lower", lambda *x, **k: next(builds, None) or real_lower(*x, **k))
     result = tosa_rescale.verify(network.quantized, network.samples)
     assert all(layer.passed for layer in result.layers)
     assert "more than its layers explain" in result.failures[0]
