@@ -17,8 +17,6 @@ from .op_costs import OPS, op_cycles
 CUBE = (1, 32, 32, 32)
 IMAGE = (1, 28, 28, 240)
 ROWS = (1, 1, 768, 64)
-PLANES = (1, 40, 28, 28)
-PHOTO = (1, 3, 224, 224)
 GAINS = [0.001 + channel * 1e-6 for channel in range(CUBE[-1])]
 
 
@@ -72,16 +70,14 @@ def _pooled_max(g: Graph, x: Tensor) -> Tensor:
     return g.window("max_pool2d", laid_out, 1, 16)
 
 
-def _channels_last(g: Graph, x: Tensor) -> Tensor:
-    return g.transpose(x, 0, 2, 3, 1)
+def _swap_last_two(g: Graph, x: Tensor) -> Tensor:
+    return g.transpose(x, 0, 1, 3, 2)
 
 
-def _merged_transpose(g: Graph, x: Tensor) -> Tensor:
-    return g.transpose(g.reshape(x, 1, 1, x.shape[1], x.shape[2] * x.shape[3]), 0, 1, 3, 2)
-
-
-def _stepped_transpose(g: Graph, x: Tensor) -> Tensor:
-    return g.transpose(_through_maximum(g, g.transpose(x, 0, 2, 1, 3)), 0, 1, 3, 2)
+def _copy(g: Graph, x: Tensor, by: Callable[[Graph, Tensor], Tensor] = lambda _, x: x) -> Tensor:
+    """Joins two new inputs to a tensor of the shape of `x`."""
+    halves = [by(g, g.input((*x.shape[:3], x.shape[3] // 2))) for _ in range(2)]
+    return g.op("concat", halves, x.shape, x.bits, "axis = 3 : i32")
 
 
 FORMS = {
@@ -101,10 +97,14 @@ FORMS = {
     "windowSum": Form((1, 28, 1, 240), _column_sum, 16),
     "reduceMax": Form(ROWS, lambda g, x: g.reduce("max", x, 3)),
     "pooledMax": Form(ROWS, _pooled_max),
-    "transpose": Form(PLANES, _channels_last),
-    "mergedTranspose": Form(PLANES, _merged_transpose),
-    "thinTranspose": Form(PHOTO, _channels_last),
-    "steppedTranspose": Form(PHOTO, _stepped_transpose),
+    "matrixTranspose": Form(CUBE, _swap_last_two),
+    "thinResultTranspose": Form((1, 256, 4, 64), _swap_last_two),
+    "thinSourceTranspose": Form((1, 128, 128, 4), _swap_last_two),
+    "skewedTranspose": Form((1, 1, 16, 4096), _swap_last_two),
+    "rotatingTranspose": Form(CUBE, lambda g, x: g.transpose(x, 0, 2, 3, 1)),
+    "copy": Form(CUBE, _copy),
+    "copyByMaximum": Form(CUBE, lambda g, x: _copy(g, x, _through_maximum)),
+    "convolutionResult": Form(CUBE, lambda g, x: g.rescale(g.window("conv2d", x, 1, 1), 8, 0.01)),
 }
 
 

@@ -125,6 +125,19 @@ def LowerControlFlow : Pass<"lower-control-flow-to-tosa", "ModuleOp"> {
   let dependentDialects = ["tosa::TosaDialect"];
 }
 
+def ChooseLayouts : Pass<"choose-layouts", "ModuleOp"> {
+  let summary = "Move data in the passes that cost an NPU the fewest cycles";
+  let description = [{
+    Writes depthwise convolutions that have few channels, or that multiply them, as
+    plain ones. Then it replaces each chain of reshapes, transposes and slices by
+    the cheapest sequence of three-axis transposes, copies and convolutions, and
+    takes slices of channels and splits into heads into the weights before them.
+    No result changes by a bit. It does nothing for `tosa`.
+  }];
+  let options = [TargetOption];
+  let dependentDialects = ["tosa::TosaDialect"];
+}
+
 def LegalizeForTarget : Pass<"legalize-for-target", "ModuleOp"> {
   let summary = "Rewrite or report the integer ops that the target lacks";
   let description = [{

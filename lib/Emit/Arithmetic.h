@@ -31,6 +31,14 @@ Term widenTo16(Builder &builder, const Term &term);
 ScaledSum requantize(Builder &builder, ScaledSum x,
                      const Quantization &quantization);
 
+/// A narrow tensor with a gain or an offset by channel, in a form that an NPU
+/// runs with no int32 in memory. The result is at `target`, or one fused op
+/// from it. Empty if no such form meets `demand`.
+std::optional<ScaledSum> applyChannelAffine(Builder &builder,
+                                            const ScaledSum &x,
+                                            const Quantization &target,
+                                            const Demand &demand);
+
 /// A simple value in at most 16 bits, as finely as they hold it in `window`.
 ScaledSum toInt16(Builder &builder, const ScaledSum &x, Interval window);
 
@@ -56,6 +64,10 @@ Codes maximumOver(Builder &builder, Codes x, ArrayRef<int64_t> axes);
 /// Whether the target runs TOSA's argmax on these codes.
 bool hasNativeArgMax(Value codes, int64_t axis, const Target &target);
 
+/// The elements at constant `positions` of `axis`, with a slice for each run.
+Codes takeAlong(Builder &builder, Codes x, int64_t axis,
+                ArrayRef<double> positions);
+
 /// The smallest codes along `axis`.
 Codes minimumAlong(Builder &builder, Codes x, int64_t axis);
 
@@ -63,6 +75,10 @@ Codes minimumAlong(Builder &builder, Codes x, int64_t axis);
 struct Inverse {
   static constexpr int kMantissaBits = 28;
   static constexpr double kRelativeError = 1.0 / (1 << 25);
+  /// With no Newton step. The entries, the interpolation and the index are each
+  /// rounded to 2^-14 of the result, and a chord is within 2^-15 of the curve.
+  static constexpr int kCoarseBits = 13;
+  static constexpr double kCoarseError = 1.0 / (1 << 12);
 
   /// Between 1 and 2, times 2^kMantissaBits.
   Codes mantissa;
@@ -71,6 +87,9 @@ struct Inverse {
 
 /// For y >= 0, and a power of 1 or 1/2. Zero counts as less than 1.
 Inverse invert(Builder &builder, Codes y, double power);
+
+/// The same from the table alone: the mantissa is an int16, times 2^kCoarseBits.
+Inverse invertCoarsely(Builder &builder, Codes y, double power);
 
 /// The inverse in fixed point, for y of at least `least`.
 ScaledSum toFixedPoint(Builder &builder, const Inverse &inverse, double power,

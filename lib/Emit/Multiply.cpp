@@ -58,8 +58,8 @@ ScaledSum multiply(Builder &builder, const ScaledSum &x, const ScaledSum &y,
   return result;
 }
 
-Inverse invert(Builder &builder, Codes y, double power) {
-  constexpr int kBits = Inverse::kMantissaBits;
+/// Also gives y's own mantissa.
+static std::pair<Inverse, Codes> lookUpInverse(Builder &builder, Codes y, double power) {
   bool root = power != 1;
   // y = m * 2^(31 - shift), with m in [1/2, 1), or in [1/4, 1) for a root.
   Codes exponent = builder.shiftRight(
@@ -68,21 +68,29 @@ Inverse invert(Builder &builder, Codes y, double power) {
   double least = root ? 0.25 : 0.5;
   Codes m = builder.maximum(builder.shiftLeft(y, shift), least * pow2(31));
 
-  // A table over [0, 1) gives 13 bits.
-  constexpr int kEntryBits = 13, kHalf = InterpolatedTable::kIntervals / 2;
+  // The table is over [0, 1).
+  constexpr int kHalf = InterpolatedTable::kIntervals / 2;
   SmallVector<double> entries;
   for (int i = -kHalf; i <= kHalf; ++i)
     entries.push_back(std::nearbyint(
-        pow2(kEntryBits) * std::pow(std::max(least, 1.0 * i / kHalf), -power)));
-  Codes r = builder.table(builder.rescale(m, 0, pow2(-16), 16), entries);
-  r = builder.rescale(r, 0, pow2(kBits - kEntryBits), 32);
+        pow2(Inverse::kCoarseBits) * std::pow(std::max(least, 1.0 * i / kHalf), -power)));
+  return {{builder.table(builder.rescale(m, 0, pow2(-16), 16), entries), exponent}, m};
+}
 
-  // A Newton step doubles them: r * (2 - m r), or r * (3 - m r^2) / 2.
+Inverse invertCoarsely(Builder &builder, Codes y, double power) { return lookUpInverse(builder, y, power).first; }
+
+Inverse invert(Builder &builder, Codes y, double power) {
+  constexpr int kBits = Inverse::kMantissaBits;
+  bool root = power != 1;
+  auto [coarse, m] = lookUpInverse(builder, y, power);
+  Codes r = builder.rescale(coarse.mantissa, 0, pow2(kBits - Inverse::kCoarseBits), 32);
+
+  // A Newton step doubles the bits: r * (2 - m r), or r * (3 - m r^2) / 2.
   Codes near = builder.multiply(m, r, 31);
   if (root)
     near = builder.multiply(near, r, kBits);
   Codes correction = builder.subtractFrom((2 + root) * pow2(kBits), near);
-  return {builder.multiply(r, correction, kBits + root), exponent};
+  return {builder.multiply(r, correction, kBits + root), coarse.exponent};
 }
 
 ScaledSum toFixedPoint(Builder &builder, const Inverse &inverse, double power,

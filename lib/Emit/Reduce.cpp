@@ -164,6 +164,21 @@ bool hasNativeArgMax(Value codes, int64_t axis, const Target &target) {
          countOf(shape.drop_back(std::min<size_t>(shape.size(), 3))) == 1;
 }
 
+Codes takeAlong(Builder &builder, Codes x, int64_t axis,
+                ArrayRef<double> positions) {
+  SmallVector<Codes> runs;
+  Shape start(x.shape().size(), 0), size(x.shape());
+  for (size_t begin = 0, end; begin < positions.size(); begin = end) {
+    for (end = begin + 1;
+         end < positions.size() && positions[end] == positions[end - 1] + 1;)
+      ++end;
+    start[axis] = positions[begin];
+    size[axis] = end - begin;
+    runs.push_back(builder.slice(x, start, size));
+  }
+  return builder.concat(runs, axis);
+}
+
 Codes minimumAlong(Builder &builder, Codes x, int64_t axis) {
   if (x.bits() == 32 && !builder.target.hasWideExtrema)
     return byHalves(builder, x, axis, &Builder::minimum);
@@ -174,6 +189,18 @@ Codes maximumOver(Builder &builder, Codes x, ArrayRef<int64_t> axes) {
   const Costs &costs = builder.target.costs;
   for (int64_t axis : axes) {
     int64_t length = x.shape()[axis], rows = countOf(x.shape()) / length;
+    // Two overlapping halves fold a row to whole groups of channels.
+    if (costs.pooledMax < costs.reduceMax && x.bits() <= 16 &&
+        axis + 1 == int64_t(x.shape().size()) && length > 2 * kChannelGroup &&
+        length % (kChannelGroup / 2)) {
+      Shape front(x.shape().size(), 0), back = front, half(x.shape());
+      half[axis] = llvm::alignTo(llvm::divideCeil(length, 2), kChannelGroup);
+      back[axis] = length - half[axis];
+      length = half[axis];
+      Codes first = builder.slice(x, front, half);
+      x = builder.rescale(builder.maximum(first, builder.slice(x, back, half)),
+                          0, 1, x.bits());
+    }
     // A kernel is at most 256 wide, and an axis at most 65,536 long.
     bool poolable = x.bits() <= 16 && axis + 1 == int64_t(x.shape().size()) &&
                     length >= 8 && length <= (length % 16 ? 256 : 4096) &&

@@ -23,8 +23,7 @@ static bool isRescalable(const ScaledSum &x, unsigned bits) {
   const Term &term = x.term();
   return term.scale.range().lo > 0 && term.magnitude() <= INT32_MAX + 1.0 &&
          (term.scale.isUniform() ||
-          (bits < 32 &&
-           term.scale.variesOnlyAlong(term.codes.shape().size() - 1)));
+          (bits < 32 && term.scale.variesOnlyAlong(term.codes.shape().size() - 1) && term.scale.shape().back() == term.codes.shape().back()));
 }
 
 /// Nothing saturates an int32 result, so the input is clamped first.
@@ -73,6 +72,11 @@ ScaledSum requantize(Builder &builder, ScaledSum x,
   Demand demand = Demand::of(quantization);
   if (x.approximate && bits <= 16)
     demand.tolerance *= budget::approximateSumFactor(bits);
+  if (std::optional<ScaledSum> cheaper =
+          applyChannelAffine(builder, x, quantization, demand))
+    x = *cheaper;
+  if (hasQuantization(x, quantization))
+    return finish(x.codes(), x);
   if (ScaledSum merged = mergeTerms(x, demand); isRescalable(merged, bits))
     x = merged;
   else

@@ -24,10 +24,9 @@ Demand Demand::before(const BroadcastConstant &gain) const {
       std::isnormal(target->scale.scalar() / gain.scalar())) {
     demand.target = target;
     demand.target->scale = target->scale / gain;
-  } else {
-    demand.tolerance /= 2;
+    return demand;
   }
-  return demand;
+  return demand.halved();
 }
 
 Demand Demand::merged(const Demand &other) const {

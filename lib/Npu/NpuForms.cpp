@@ -12,9 +12,6 @@ namespace {
 using namespace qdq;
 using namespace tosa;
 
-/// An image with at most this many channels is slow to transpose at once.
-constexpr int64_t kThinChannels = 4;
-
 /// Replaces an elementwise op by one on `input`, which has another shape.
 void runOn(Builder &builder, Operation *op, Value input) {
   Value result = op->getResult(0);
@@ -147,30 +144,6 @@ public:
     op.replaceAllUsesWith(builder.recreate(narrow, operands, op.getType()));
   }
 
-  void rewrite(TransposeOp op) {
-    Codes x = Codes::unknown(op.getInput1());
-    Shape permutation = permutationOf(op);
-    if (costs.steppedTranspose < costs.thinTranspose && isNarrow(op) &&
-        permutation == Shape{0, 2, 3, 1} && x.shape()[1] <= kThinChannels) {
-      x.value =
-          throughMaximum(builder, builder.transpose(x, {0, 2, 1, 3}).value);
-      return op.replaceAllUsesWith(builder.transpose(x, {0, 1, 3, 2}).value);
-    }
-    // Two runs of axes that swap places are one transpose of a matrix.
-    if (costs.transpose <= costs.mergedTranspose || !x.value.hasOneUse() ||
-        !llvm::is_contained({Shape{0, 2, 3, 1}, Shape{0, 3, 1, 2}},
-                            permutation))
-      return;
-    ArrayRef<int64_t> axes = x.shape().drop_front();
-    int64_t rows = countOf(axes.take_front(permutation[1] - 1));
-    int64_t columns = countOf(axes) / rows;
-    if (std::max(rows, columns) > builder.target.maxAxis)
-      return;
-    x = builder.transpose(builder.reshape(x, {1, x.shape()[0], rows, columns}),
-                          {0, 1, 3, 2});
-    op.replaceAllUsesWith(builder.reshape(x, shapeOf(op)).value);
-  }
-
 private:
   /// Whether the rescale only widens an operand for an op that reads it as it
   /// is: a sum, or an elementwise op whose other operand is of the same type.
@@ -219,9 +192,8 @@ struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
         shareReshape(builder, result);
     });
     sweep([](Builder &builder, Operation *op) {
-      TypeSwitch<Operation *>(op)
-          .Case<RescaleOp, TableOp, TransposeOp, ClampOp>(
-              [&](auto each) { Forms(builder).rewrite(each); });
+      TypeSwitch<Operation *>(op).Case<RescaleOp, TableOp, ClampOp>(
+          [&](auto each) { Forms(builder).rewrite(each); });
     });
     if (!changed)
       markAllAnalysesPreserved();

@@ -26,12 +26,11 @@ void demandAddends(Operation *op, double sign, const Demand &demand,
                    Inputs &inputs, Constants &constants) {
   Value a = op->getOperand(0), b = op->getOperand(1);
   // The varying operands and the sum itself share the tolerance.
-  double share = demand.tolerance /
-                 (constants.contains(a) || constants.contains(b) ? 2 : 3);
-  inputs.need(a, {demand.window - inputs.ranges.of(b) * sign, share,
-                  demand.compositeFactor});
-  inputs.need(b, {(demand.window - inputs.ranges.of(a)) * sign, share,
-                  demand.compositeFactor});
+  Demand share = constants.contains(a) || constants.contains(b) ? demand.halved() : demand.within(demand.tolerance / 3);
+  share.window = demand.window - inputs.ranges.of(b) * sign;
+  inputs.need(a, share);
+  share.window = (demand.window - inputs.ranges.of(a)) * sign;
+  inputs.need(b, share);
 }
 
 struct Add : OpRule<tosa::AddOp, Kind::Sum> {

@@ -41,6 +41,15 @@ ScaledSum divide(Builder &builder, Codes x, Codes y, double power, double gain,
   return result;
 }
 
+/// The same for a y that many x share: only y is inverted, and each x takes one
+/// product. Where the inverse saturates, so does its product with any x but 0.
+ScaledSum multiplyByInverse(Builder &builder, const Term &x, Codes y,
+                            double power, double gain, double reach) {
+  Codes one = builder.constant(1, Shape(y.shape().size(), 1), 32);
+  ScaledSum inverse = divide(builder, one, y, power, gain, reach);
+  return multiply(builder, Term{x.codes, 1, x.zeroPoint}, inverse, {});
+}
+
 /// The root of y, for y up to `most`.
 ScaledSum rootUpTo(Builder &builder, const ScaledSum &y, double most,
                    double tolerance) {
@@ -156,11 +165,17 @@ struct Divide : OpRule<Operation *, Kind::Function> {
                              "divides by a value that is clamped too close to "
                              "zero; quantize the divisor after its clamp");
 
-    Codes above = centred(builder, x);
     Codes below =
         centred(builder, y, power == 1 && guard == 0 ? -INT32_MAX : 0);
-    ScaledSum result = divide(builder, above, below, power,
-                              x.scale() * std::pow(y.scale(), -power), reach);
+    double gain = x.scale() * std::pow(y.scale(), -power);
+    // An inverse is good to 2^-24 of the reach, and x magnifies that.
+    bool sharesInverse =
+        countOf(below.shape()) < countOf(x.codes().shape()) &&
+        x.term().magnitude() * reach * pow2(-24) <= demand.tolerance / 4;
+    ScaledSum result =
+        sharesInverse
+            ? multiplyByInverse(builder, x.term(), below, power, gain, reach)
+            : divide(builder, centred(builder, x), below, power, gain, reach);
     least = std::max(least - y.error, 0.0);
     result.error += boundProduct(x.error, std::pow(least, -power)) +
                     boundProduct(y.error, power * reach / least);

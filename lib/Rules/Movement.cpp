@@ -81,8 +81,8 @@ struct Gather : SelectionRule<tosa::GatherOp> {
           constants.evaluate(indices.value).clampedTo(valid);
       if (!builder.target.hasGather && known.variesOnlyAlong(1))
         return lowering.bind(
-            op, x.with(bySlices(builder, x.codes(),
-                                known.expanded({1, shapeOf(op)[1]}))));
+            op, x.with(takeAlong(builder, x.codes(), 1,
+                                 known.expanded({1, shapeOf(op)[1]}))));
       indices = builder.constant(known, indices.shape(), 32);
     }
     indices = builder.clamp(indices, valid);
@@ -90,20 +90,6 @@ struct Gather : SelectionRule<tosa::GatherOp> {
         builder.type(shapeOf(op), x.codes().bits()), x.codes().value,
         indices.value);
     return lowering.bind(op, x.with({rows, x.codes().range}));
-  }
-
-  /// One slice for each run of consecutive rows.
-  static Codes bySlices(Builder &builder, Codes table, ArrayRef<double> rows) {
-    SmallVector<Codes> runs;
-    for (size_t begin = 0, end; begin < rows.size(); begin = end) {
-      for (end = begin + 1;
-           end < rows.size() && rows[end] == rows[end - 1] + 1;)
-        ++end;
-      runs.push_back(builder.slice(
-          table, {0, int64_t(rows[begin]), 0},
-          {table.shape()[0], int64_t(end - begin), table.shape()[2]}));
-    }
-    return builder.concat(runs, 1);
   }
 };
 

@@ -29,10 +29,13 @@ struct Resize : OpRule<tosa::ResizeOp, Kind::Sum> {
     if (!movesData(op) && !builder.target.hasGeneralResize &&
         isHalfPixel(op, *scale, *offset, factor))
       return lowering.bind(op, smoothed(lowering, x, factor));
+    if (!builder.target.hasGeneralResize &&
+        !(movesData(op) && repeats(op, *scale, *offset)))
+      return lowering.bind(op, bySlices(lowering, x, *scale, *offset));
     if (!movesData(op))
       return lowering.bind(op,
                            bilinear(lowering, x, (*scale)[0] * (*scale)[2]));
-    if (!builder.target.hasGeneralResize && repeats(op, *scale, *offset))
+    if (!builder.target.hasGeneralResize)
       return lowering.bind(op, x.with(repeated(builder, x.codes())));
     x = toInt16(builder, x, lowering.demand(op.getInput()).window);
     return lowering.bind(op,
@@ -114,6 +117,41 @@ struct Resize : OpRule<tosa::ResizeOp, Kind::Sum> {
     return sumWindows(builder, x.with(image), {{factor + 1, factor + 1}},
                       lowering.demand(op).before(gain), taps) *
            gain;
+  }
+
+  /// Any resize, one axis at a time: each output takes the pixel before its
+  /// place and the one after, with weights that vary along the axis.
+  ScaledSum bySlices(Lowering &lowering, ScaledSum x, ArrayRef<int64_t> scale,
+                     ArrayRef<int64_t> offset) {
+    Builder &builder = lowering.builder;
+    for (int i : {0, 1}) {
+      int64_t axis = i + 1;
+      Interval pixels{0, shapeOf(op.getInput())[axis] - 1.0};
+      BroadcastConstant::Values before, after, share;
+      for (int64_t at = 0; at < shapeOf(op)[axis]; ++at) {
+        double place = double(at * scale[2 * i + 1] + offset[i]) / scale[2 * i];
+        place = movesData(op) ? roundUp(place) : place;
+        before.push_back(pixels.clamp(std::floor(place)));
+        after.push_back(pixels.clamp(std::ceil(place)));
+        share.push_back(place - std::floor(place));
+      }
+      if (!x.isSimple())
+        x = collapse(builder, x, {{}, lowering.demand(op).tolerance / 4});
+      auto taken = [&](ArrayRef<double> positions) {
+        return x.with(takeAlong(builder, x.codes(), axis, positions));
+      };
+      if (before == after) {
+        x = taken(before);
+        continue;
+      }
+      auto weight = BroadcastConstant::alongAxis(4, axis, share);
+      ScaledSum mixed = taken(before) * (1 - weight);
+      mixed = mixed + taken(after) * weight;
+      // The weights add up to 1.
+      mixed.error = x.error;
+      x = mixed;
+    }
+    return x;
   }
 
   /// The weights are integers that add up to `total`.

@@ -1,7 +1,9 @@
 // p = e / sum(e), with e = exp(x - max(x)) in (0, 1] and a sum of at least 1.
 //
-// If each e is within `absolute` + `relative` * e of the truth, then p is
-// within absolute * (1 + n p) + 2 * relative * p.
+// If each e is within `absolute` + `relative` * e of the truth, and the sum is
+// at least S, then p is within absolute * (1 + n p) / S + 2 * relative * p. On
+// a long row the term n p dominates. It comes from the sum alone, so adding up
+// what each e lost to rounding removes it, and e itself can stay in 16 bits.
 
 #include "Composites/Composites.h"
 #include "Lowering/Lowering.h"
@@ -51,11 +53,16 @@ ScaledSum boundMasks(Builder &builder, ScaledSum logits, const Reduction &over,
   return rest + shifted.as({near, step});
 }
 
+/// A remainder is at most half of a last bit, so int16 has room for these more.
+constexpr int kRemainderBits = 15;
+
 /// A way to compute e, and its error.
 struct Exponential {
   double absolute;
   double relative;
   std::function<Term(const ScaledSum &difference)> emit;
+  /// If set, it gives what `emit` rounds away, to 2^-kRemainderBits of that.
+  std::function<Term(const ScaledSum &difference)> emitRemainder;
 };
 
 /// One table over the differences whose exponential is not below its last bit.
@@ -68,18 +75,31 @@ Exponential byTable(Builder &builder, const ScaledSum &logits) {
   double spacing = exact ? logits.scale() : kReach / (kIntervals / 2);
   // Chords lie above the curve: lower the knots by half of the widest gap.
   double gap = exact ? 0 : spacing * spacing / 8;
-  return {
-      (exact ? 0.5 : 1.0) / INT16_MAX,
-      exact ? 0 : gap / 2 + spacing / kKnot / 2,
-      [=, &builder](const ScaledSum &difference) -> Term {
-        SmallVector<double> entries;
-        for (int i = -kIntervals / 2; i <= kIntervals / 2; ++i)
-          entries.push_back(std::nearbyint(INT16_MAX * (1 - gap / 2) *
-                                           std::exp(std::min(i, 0) * spacing)));
-        ScaledSum index = requantize(
-            builder, difference, Quantization::symmetric(spacing / kKnot, 16));
-        return {builder.table(index.codes(), entries), 1.0 / INT16_MAX};
-      }};
+  // Looks up `entry` of e, which is in units of the last bit.
+  auto lookUp = [=, &builder](const ScaledSum &difference,
+                              function_ref<double(double)> entry) {
+    SmallVector<double> entries;
+    for (int i = -kIntervals / 2; i <= kIntervals / 2; ++i)
+      entries.push_back(std::nearbyint(entry(
+          INT16_MAX * (1 - gap / 2) * std::exp(std::min(i, 0) * spacing))));
+    ScaledSum index = requantize(builder, difference,
+                                 Quantization::symmetric(spacing / kKnot, 16));
+    return builder.table(index.codes(), entries);
+  };
+  Exponential method{(exact ? 0.5 : 1.0) / INT16_MAX,
+                     exact ? 0 : gap / 2 + spacing / kKnot / 2};
+  method.emit = [=](const ScaledSum &difference) -> Term {
+    return {lookUp(difference, [](double e) { return e; }), 1.0 / INT16_MAX};
+  };
+  if (exact)
+    method.emitRemainder = [=](const ScaledSum &difference) -> Term {
+      // Just under 2^15, so that neighbours differ by an int16.
+      constexpr double kGain = (1 << kRemainderBits) - 2;
+      return {lookUp(difference,
+                     [](double e) { return (e - std::nearbyint(e)) * kGain; }),
+              1 / kGain / INT16_MAX};
+    };
+  return method;
 }
 
 /// exp(d) = 2^fraction >> whole, which is as precise for small e as for large.
@@ -122,13 +142,16 @@ ScaledSum lessMaximum(Builder &builder, const ScaledSum &logits,
 }
 
 /// The sum of exponentials, with no zero point and codes that show it to be at
-/// least about 1.
-ScaledSum total(Builder &builder, const ScaledSum &e, const Reduction &over) {
+/// least about `least`.
+ScaledSum total(Builder &builder, ArrayRef<Term> parts, const Reduction &over,
+                double least = 1) {
   Demand precise{{}, pow2(-20)};
-  ScaledSum sum =
-      collapse(builder, sumOver(builder, e, over.axes, precise), precise);
-  return sum.with(
-      builder.clamp(sum.codes(), {std::floor(0.999 / sum.scale()), kInfinity}));
+  ScaledSum sum;
+  for (const Term &part : parts)
+    sum = sum + sumOver(builder, part, over.axes, precise);
+  sum = collapse(builder, sum, precise);
+  return sum.with(builder.clamp(
+      sum.codes(), {std::floor(0.999 * least / sum.scale()), kInfinity}));
 }
 
 /// log(m * 2^-n) = log(m) - n * log(2), with a table for m in [1/2, 1).
@@ -199,27 +222,49 @@ struct Softmax : OpRule<SoftmaxOp, Kind::Composite> {
     double count = over.count();
 
     ScaledSum logits = boundedLogits(lowering, over);
+    // Vela runs each batch as an op of its own, and fuses no table into those.
+    ArrayRef<int64_t> shape = shapeOf(op);
+    bool isAlongLast = over.axes == Shape{int64_t(shape.size()) - 1};
+    if (builder.target.fusesTables && isAlongLast && shape.size() > 3) {
+      logits = logits.with(builder.reshape(logits.codes(), {countOf(shape.drop_back(2)), shape.end()[-2], shape.back()}));
+      over = {logits.codes().value, {2}};
+    }
     auto relativeErrorOf = [&](const Exponential &e) {
       return e.relative + std::expm1(logits.error);
     };
+    // The largest e is 1, and the logits' range bounds the others.
+    double least =
+        1 + (count - 1) * std::exp(-logits.range().width() - 2 * logits.error);
+    bool addsRemainders = false;
     auto errorOf = [&](const Exponential &e) {
-      return e.absolute * (1 + count * largest) +
+      double inSum = addsRemainders ? pow2(1 - kRemainderBits) : 1;
+      return e.absolute * (1 + count * largest * inSum) / least +
              2 * largest * relativeErrorOf(e);
     };
     // The table's 16-bit results are multiplied by a 16-bit inverse.
     Exponential method = byTable(builder, logits);
-    bool narrow = errorOf(method) + pow2(-16) <= allowed;
-    if (!narrow)
+    auto isNarrowEnough = [&] {
+      return errorOf(method) + pow2(-16) / least <= allowed;
+    };
+    addsRemainders = !isNarrowEnough() && method.emitRemainder;
+    bool narrow = isNarrowEnough();
+    if (!narrow) {
       method = byShift(builder);
-    ScaledSum e = method.emit(lessMaximum(builder, logits, over));
+      addsRemainders = false;
+    }
+    ScaledSum difference = lessMaximum(builder, logits, over);
+    SmallVector<Term> parts{method.emit(difference)};
+    if (addsRemainders)
+      parts.push_back(method.emitRemainder(difference));
+    ScaledSum e = parts.front();
 
-    ScaledSum sum = total(builder, e, over);
+    ScaledSum sum = total(builder, parts, over, least);
     Codes divisor = sum.codes();
     ScaledSum inverse = toFixedPoint(builder, invert(builder, divisor, 1), 1,
                                      divisor.range.lo) *
                         (1 / sum.scale());
     if (narrow)
-      inverse = toInt16(builder, inverse, {0, 1.001});
+      inverse = toInt16(builder, inverse, {0, 1.001 / least});
 
     ScaledSum p = multiply(builder, e, inverse, demand.within(allowed / 8));
     p.approximate = kRelative;
@@ -227,7 +272,9 @@ struct Softmax : OpRule<SoftmaxOp, Kind::Composite> {
       p = collapse(builder, p, demand);
       p = p.with(builder.clamp(p.codes(), {0, std::ceil(1 / p.scale())}));
     }
-    if (over.axes == Shape{typeOf(op).getRank() - 1})
+    for (Term &term : p.terms)
+      term.codes = builder.reshape(term.codes, shape);
+    if (isAlongLast)
       p.rowError = count * (p.error + 2 * method.absolute) +
                    2 * relativeErrorOf(method) + sum.error;
     p.error += errorOf(method) + largest * sum.error;

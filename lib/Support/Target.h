@@ -24,10 +24,14 @@ struct Costs {
   double reduceSum = 0, averagePool = 0, stripSum = 0, windowSum = 0;
   /// A maximum over the last axis: reduce_max, or max pools in stages.
   double reduceMax = 0, pooledMax = 0;
-  /// A transpose to channels-last: as it is, or with neighbouring axes merged.
-  double transpose = 0, mergedTranspose = 0;
-  /// The same for three channels: as it is, or in two steps.
-  double thinTranspose = 0, steppedTranspose = 0;
+  /// A transpose of the last two axes: of a square, with 4 channels in the result
+  /// or in the source, and of sides in the ratio 1 to 256.
+  double matrixTranspose = 0, thinResultTranspose = 0, thinSourceTranspose = 0, skewedTranspose = 0;
+  /// A transpose that moves the first of three axes to the end.
+  double rotatingTranspose = 0;
+  /// A copy into a concat: as it is, by a maximum that changes nothing, or by a
+  /// convolution with so few products that writing the result is its cost.
+  double copy = 0, copyByMaximum = 0, convolutionResult = 0;
 };
 
 /// Vela's cycles for source ops as this compiler lowers them, with operands and
@@ -38,6 +42,9 @@ struct OpCosts {
   /// For each product.
   double convolution = 0, depthwise = 0, matmul = 0;
 };
+
+/// An Ethos-U stores and computes channels in groups of this many.
+constexpr int64_t kChannelGroup = 16;
 
 constexpr int64_t kNoLimit = INT64_MAX;
 

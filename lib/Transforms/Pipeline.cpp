@@ -40,6 +40,7 @@ void buildLowerToIntegerTosa(OpPassManager &manager,
       createInsertRescales({options.target, /*requireInteger=*/true}));
   manager.addPass(createStripQuantizedTypes());
   manager.addPass(createLowerControlFlow());
+  manager.addPass(createChooseLayouts({options.target}));
   manager.addPass(createLegalizeForTarget({options.target}));
   manager.addPass(createChooseNpuForms({options.target}));
   manager.addPass(createWorkAroundVela({options.target}));

@@ -56,6 +56,38 @@ struct SameOperation : DenseMapInfo<Operation *> {
 };
 } // namespace
 
+/// What a tile repeats, if broadcasting would do the same.
+static Value untiled(Value value) {
+  auto tile = value.getDefiningOp<tosa::TileOp>();
+  if (!tile || !isa<RankedTensorType>(tile.getInput1().getType()) ||
+      !llvm::all_of_zip(
+          shapeOf(tile.getInput1()), shapeOf(value),
+          [](int64_t from, int64_t to) { return from == 1 || from == to; }))
+    return nullptr;
+  return tile.getInput1();
+}
+
+/// Lets a sum or a product broadcast an operand, or a divisor, that was tiled.
+static void broadcastOperands(Operation *op) {
+  if (!isa<tosa::AddOp, tosa::SubOp, tosa::MulOp>(op) ||
+      !typeOf(op->getResult(0)).hasStaticShape())
+    return;
+  for (int side : {0, 1}) {
+    Value operand = op->getOperand(side);
+    if (op->getOperand(!side).getType() != op->getResult(0).getType())
+      continue;
+    auto inverse = operand.getDefiningOp<tosa::ReciprocalOp>();
+    Value small = untiled(inverse ? inverse.getInput1() : operand);
+    if (small && inverse) {
+      OpBuilder builder(op);
+      small = tosa::ReciprocalOp::create(builder, inverse.getLoc(),
+                                         small.getType(), small);
+    }
+    if (small)
+      op->setOperand(side, small);
+  }
+}
+
 void simplify(func::FuncOp function) {
   DenseSet<Value> flow = findQuantizedFlow(function);
   Constants constants(function);
@@ -105,6 +137,7 @@ void simplify(func::FuncOp function) {
       if (op.getNumResults() != 1 || !flow.contains(op.getResult(0)) ||
           !isMemoryEffectFree(&op))
         continue;
+      broadcastOperands(&op);
       Value same = simpler(&op);
       if (!same)
         same = (*seen.insert(&op).first)->getResult(0);

@@ -129,6 +129,26 @@ def test_norms(norm, quant, length):
     check(g)
 
 
+@pytest.mark.parametrize("length", [8, 40, 100, 128, 129, 2048, 8192])
+def test_norms_of_bytes_at_the_limits_of_their_narrow_forms(length):
+    g = Graph()
+    x = telling_rows(g, i8(0.04, -128), length)
+    for norm in (layer_norm, rms_norm):
+        g.output(norm(x, 1, epsilon=1e-9), i8(0.03, 4))
+        value = norm(x, 1) * g.rng.normal(1, 0.5, (1, length)) + g.rng.normal(size=(1, length))
+        g.output(value, i8(0.06, -9))
+    check(g, targets=["ethos-u55", "ethos-u85"])
+
+
+@pytest.mark.parametrize("largest", [1.0, 0.02])
+@pytest.mark.parametrize("length", [197, 1500])
+def test_softmax_of_long_rows_of_bytes(length, largest):
+    g = Graph()
+    for quant in (i8(0.11, 5), i8(0.004)):
+        g.output(softmax(telling_rows(g, quant, length), 1), i8(largest / 255, -128))
+    check(g)
+
+
 @pytest.mark.parametrize("epsilon", [1e-12, 1e-5, 1.0])
 @pytest.mark.parametrize("quant", [i8(1e-4, 3), u8(30.0, 9), i16(1e-6), i16(0.02)], ids=str)
 def test_layer_norm_at_any_scale_and_epsilon(quant, epsilon):
@@ -191,6 +211,9 @@ def test_division(dividend, divisor, result):
     x, y = every_pair(g, dividend, divisor)
     g.output(x / y, result)
     g.output(x / g.const([[3.0, -0.7]]), result)
+    # The same with no divisor that is shared, and with one that is tiled.
+    g.output(g.input(dividend, (4096,)) / g.input(divisor, (4096,)), result)
+    g.output(x.tile(1, 256) / y.tile(256, 1), result)
     check(g)
 
 

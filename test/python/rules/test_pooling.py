@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import U55, Graph, check, i8, i16, u8, u16
+from support import Graph, check, i8, i16, u8, u16
 from support.layers import pool, resize
 
 QUANTS = [i8(0.04, -13), i8(0.04, 3, (-8, 7)), u8(0.04, 200), i16(0.0003), u16(0.0003, 1234)]
@@ -74,7 +74,7 @@ def test_resize(mode, quant):
     ]:
         for result in (quant, "i8", "i16"):
             g.output(resize(x, mode, *geometry), result)
-    check(g, refused_on=U55)
+    check(g)
 
 
 @pytest.mark.parametrize("quant", [i8(0.04, -13), i16(0.0003)], ids=str)

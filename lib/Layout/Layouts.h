@@ -1,0 +1,23 @@
+// The steps of `--choose-layouts`. None changes a result by a bit.
+
+#ifndef TOSA_RESCALE_LAYOUT_LAYOUTS_H
+#define TOSA_RESCALE_LAYOUT_LAYOUTS_H
+
+#include "Layout/Layer.h"
+
+namespace mlir::tosa_rescale::qdq {
+
+/// Writes a depthwise convolution that has few channels, or that multiplies them,
+/// as plain ones and data movement.
+void expandDepthwise(Builder &builder, Operation *op);
+
+/// Replaces each chain of reshapes, transposes and slices under `root` by the
+/// cheapest passes with the same result. Returns whether it changed anything.
+bool replanMovement(Operation *root, const Target &target);
+
+/// Gives the operands that a concat would have to copy a faster op to do it.
+void speedUpConcat(Builder &builder, Operation *op);
+
+} // namespace mlir::tosa_rescale::qdq
+
+#endif // TOSA_RESCALE_LAYOUT_LAYOUTS_H
