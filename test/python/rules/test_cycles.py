@@ -77,8 +77,8 @@ BLOCKS = {
     "ghost": (ghost, 77.7, 42.6),
     "channel_multiplier": (channel_multiplier, 59.4, 35.3),
     "batch_norm": (batch_norm, 26.8, 13.8),
-    "short_norm": (lambda g: norm(g, 1024, 48), 748, 128),
-    "long_norm": (lambda g: norm(g, 197, 384), 1830, 241),
+    "short_norm": (lambda g: norm(g, 1024, 48), 181, 69.9),
+    "long_norm": (lambda g: norm(g, 197, 384), 524, 166),
     "long_softmax": (long_softmax, 752, 188),
     "attention": (attention, 6620, 266),
 }
