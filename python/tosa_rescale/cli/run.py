@@ -66,7 +66,7 @@ def _integer(arguments: Namespace) -> _Job:
 
 
 def _on_npu(arguments: Namespace) -> _Job:
-    """Floats are real values, where the file has scales for them. Integers are codes."""
+    """Values are real where the file has scales, unless such an input is given integers."""
     from ..firmware.tflite import read_ports
     from ..npu import Simulator
 
@@ -78,11 +78,13 @@ def _on_npu(arguments: Namespace) -> _Job:
     else:
         samples = _load_by_size(arguments, inputs)
         _require_codes(samples, "this file")
-    is_real = not arguments.codes and any(x.dtype.kind == "f" for x in samples.rows[0])
+    pairs = zip(inputs, samples.rows[0], strict=True)
+    is_real = not arguments.codes and all(x.dtype.kind == "f" for p, x in pairs if p.scale)
 
     def results() -> Iterator[list[Array]]:
         for row in samples.rows:
-            codes = map(Port.quantize, inputs, row) if is_real else row
+            pairs = zip(inputs, row, strict=True)
+            codes = (port.quantize(x) if is_real and port.scale else x for port, x in pairs)
             result = simulator.run(*codes, timeout=arguments.timeout)
             yield list(map(Port.dequantize, outputs, result)) if is_real else result
 

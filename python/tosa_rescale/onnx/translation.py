@@ -3,6 +3,7 @@
 import inspect
 import math
 import re
+import shlex
 import warnings
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
@@ -22,10 +23,11 @@ from ..errors import CompileError, Diagnostic, InputError
 from .ops import OPS, REFUSED
 from .reading import STANDARD_DOMAINS, fed_inputs, names_read, subgraphs
 from .shapes import Shape
-from .tensors import MAX_ELEMENTS, Unsupported, dtype_of, from_numpy, require
+from .tensors import MAX_ELEMENTS, Unsupported, dtype_of, from_numpy, require, value_of
 from .tracing import Region, Traced, as_program, current_region
 
 MAX_NODES = 200_000  # With loops unrolled.
+_LONGEST_CUT_SHOWN = 12  # In tensors.
 # How PyTorch, NumPy and onnx say that operands do not fit an op.
 _MISFITS = (RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError)
 _signature = cache(inspect.signature)
@@ -62,7 +64,7 @@ def translate(model: ModelProto, shapes: Mapping[str, Shape], file: str) -> Expo
         except _Skipped:
             results = []
         if translator.refusals:
-            raise CompileError.of(*translator.refusals)
+            raise _refusal(list(translator.refusals.values()), _last_results(graph, scope))
         # Each result needs a node of its own.
         for index, result in enumerate(results):
             if not isinstance(result, Traced) or any(result is x for x in results[:index]):
@@ -70,6 +72,35 @@ def translate(model: ModelProto, shapes: Mapping[str, Shape], file: str) -> Expo
     program = as_program(region, results, list(shapes), [value.name for value in graph.output])
     vars(program)["source_name"] = file
     return program
+
+
+def _varies(tensor: Tensor | None) -> bool:
+    return tensor is not None and value_of(tensor) is None
+
+
+def _last_results(graph: GraphProto, scope: _Scope) -> list[str]:
+    """The outputs of the largest part that was translated."""
+    refused = (node for node in graph.node if all(scope.get(x) is None for x in node.output))
+    wanted = [*(x.name for x in graph.output), *(x for node in refused for x in names_read(node))]
+    computed = {name for node in graph.node for name in node.output}
+    return [x for x in dict.fromkeys(wanted) if x in computed and _varies(scope.get(x))]
+
+
+def _refusal(faults: list[Diagnostic], cut: list[str]) -> CompileError:
+    """Its text has a line for each cause."""
+    by_cause: dict[str, list[Diagnostic]] = {}
+    for fault in faults:
+        by_cause.setdefault(fault.cause, []).append(fault)
+    lines = [
+        f"{first} (and {len(others)} more)" if others else str(first)
+        for first, *others in by_cause.values()
+    ]
+    if 0 < len(cut) <= _LONGEST_CUT_SHOWN:
+        lines.append(
+            f"note: `--outputs {shlex.join(cut)}`, or `outputs` in `load_onnx`, leaves all of that"
+            " to the CPU"
+        )
+    return CompileError("\n".join(lines), faults)
 
 
 def _input(value: onnx.ValueInfoProto, shape: Shape, region: Region, file: str) -> Tensor:
@@ -84,7 +115,7 @@ def _input(value: onnx.ValueInfoProto, shape: Shape, region: Region, file: str) 
 
 class _Translator:
     def __init__(self, model: ModelProto, file: str) -> None:
-        self.refusals: dict[Diagnostic, None] = {}
+        self.refusals: dict[str, Diagnostic] = {}  # By node.
         self._file = file
         self._opsets = {_domain(x.domain): x.version for x in model.opset_import}
         self._context = onnx.checker.C.CheckerContext()
@@ -199,8 +230,7 @@ class _Translator:
                 self._refuse_unknown(inner)
 
     def _refuse(self, name: str, cause: str) -> None:
-        if not any(refusal.op == name for refusal in self.refusals):
-            self.refusals[Diagnostic(cause, name, self._file, "unsupported")] = None
+        self.refusals.setdefault(name, Diagnostic(cause, name, self._file, "unsupported"))
 
     def _origin(self, node: NodeProto, number: int) -> dict[str, Any]:
         """A node counts as a module, inside one for each scope in its name. Its line is its number.

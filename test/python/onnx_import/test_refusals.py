@@ -22,7 +22,7 @@ DETECTOR = """g (float[1, 6, 4] x, int64[1] most) => (int64[n, 3] kept, float[] 
 
 
 def test_all_unsupported_ops_are_listed_at_once():
-    with pytest.raises(CompileError, match="--outputs") as caught:
+    with pytest.raises(CompileError, match="`--outputs boxes scores`") as caught:
         load_onnx(parse_model(DETECTOR), outputs=["found", "order"])
     assert [(x.op, x.kind) for x in caught.value.diagnostics] == [
         (f"/block/{name}", "unsupported")

@@ -12,12 +12,11 @@ _DYNAMIC = (
     "dynamic quantization computes scales at run time, which an integer graph cannot;"
     " start from the float model, or quantize it statically"
 )
-_CUT = "cut the model before it with `--outputs`, or `outputs` in `load_onnx`"
 REFUSED = {
     "DynamicQuantizeLinear": _DYNAMIC,
     **{f"{MICROSOFT}DynamicQuantize{name}": _DYNAMIC for name in ("MatMul", "LSTM")},
     f"{MICROSOFT}MatMulIntegerToFloat": _DYNAMIC,
-    "NonMaxSuppression": f"the size of its result depends on the data; {_CUT}",
+    "NonMaxSuppression": "the size of its result depends on the data",
     **dict.fromkeys(
         (
             *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
