@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils import _pytree as pytree
 
 from ..errors import InputError
@@ -140,7 +141,7 @@ def flatten(program: ExportedProgram) -> Flat:
         Feedback(name, len(own) + i, len(returned) + i, weights[node.name].clone(), True)
         for i, (name, node, _) in enumerate(updates)
     ]
-    module = GraphModule(attributes, graph)
+    module = _LazyGraphModule(attributes, graph)  # It is interpreted, so it needs no source.
     for node in walk(module):
         make_portable(node)
     return Flat(module, tuple(state))

@@ -117,11 +117,15 @@ def is_cast(node: Node) -> bool:
 
 
 def is_quantize(node: Node) -> bool:
-    return is_cast(node) and str(node.target).startswith(f"{LIBRARY}.quantize_per_")
+    return _name_in_library(node).startswith("quantize_per_")
 
 
 def is_dequantize(node: Node) -> bool:
-    return is_cast(node) and str(node.target).startswith(f"{LIBRARY}.dequantize_per_")
+    return _name_in_library(node).startswith("dequantize_per_")
+
+
+def _name_in_library(node: Node) -> str:
+    return getattr(node.target, "__name__", "") if is_cast(node) else ""
 
 
 def _numbers(parameter: Any) -> tuple[Any, ...]:

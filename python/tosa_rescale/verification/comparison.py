@@ -17,6 +17,7 @@ from ..pytorch.accuracy import Reference
 from ..pytorch.samples import Samples
 from .float_model import FloatModel, FloatTrace
 from .own_costs import MAX_SAMPLES, Sample, floats_behind, own_costs
+from .pieces import Pieces
 from .program import Program
 from .results import Layer, Output
 from .simulation import Simulation
@@ -35,6 +36,7 @@ class Comparison:
         timeout: float,
     ) -> None:
         self._simulation, self._shipped, self._tapped = simulation, shipped, tapped
+        self._graphs = Pieces(shipped), Pieces(tapped)
         self._inputs, self._timeout = inputs, timeout
         self._outputs = [OutputTally(Tally(port)) for port in shipped.outputs]
         self._tallies: list[Tally] = []
@@ -48,7 +50,7 @@ class Comparison:
         """Returns the integer graph's codes. A few frames are to `keep`, for each layer's cost."""
         codes = [port.quantize(values) for port, values in zip(self._inputs, frame, strict=True)]
         # The integer graph goes first: only it has a time limit for a loop that never ends.
-        shipped, tapped = (self._run(graph, codes) for graph in (self._shipped, self._tapped))
+        shipped, tapped = (graph.run(codes, self._timeout) for graph in self._graphs)
         # A result that was left in float gets its scale from ranges, which may differ by build.
         outputs = [
             port.unrounded(other.dequantize(values)) if other.scale != port.scale else values
@@ -63,7 +65,7 @@ class Comparison:
             self._tallies = [Tally(port, layer.is_arithmetic) for port, layer in layers]
         ideal = original.taps if original else []
         for tap, tally in enumerate(self._tallies):
-            tally.add_saturation(quantized.real[tap])
+            tally.add_rounding(quantized.real[tap])
             rounded = tally.port.dequantize(quantized.codes[tap])
             tally.add_values(taps[tap], rounded, ideal[tap] if ideal else None)
         # A program may also read an input unquantized, but the graph has only its port's codes.
@@ -87,10 +89,6 @@ class Comparison:
             self._kept.append(Sample(frame, ideal))
         return shipped
 
-    def _run(self, compiled: Compiled, codes: Sequence[Array]) -> tuple[Array, ...]:
-        results = compiled.run_codes(*codes, timeout=self._timeout)
-        return results if isinstance(results, tuple) else (results,)
-
     def _add_layer_errors(
         self, inputs: Sequence[Array], taps: Sequence[Array], outputs: Sequence[Array]
     ) -> None:
@@ -108,7 +106,7 @@ class Comparison:
         simulation = self._simulation
         costs: Sequence[float | None] = [None] * len(self._tallies)
         if isinstance(simulation, Program):
-            costs = own_costs(simulation, self._kept)
+            costs = own_costs(simulation, self._kept, [x.is_rounded for x in self._tallies])
         layers = [*zip(self._tallies, simulation.taps, costs, strict=True)]
         results = zip(self._outputs, simulation.results, strict=True)
         layers += [(output.layer, layer, None) for output, layer in results if layer]

@@ -41,8 +41,10 @@ def floats_behind(outputs: Sequence[Node]) -> list[Node]:
     return sorted(node for node in found if is_float(node) and node.op != "get_attr")
 
 
-def own_costs(program: Program, samples: Sequence[Sample]) -> list[float | None]:
-    """For each tap, an SQNR in dB."""
+def own_costs(
+    program: Program, samples: Sequence[Sample], rounds: Sequence[bool]
+) -> list[float | None]:
+    """For each tap that `rounds`, an SQNR in dB."""
     measured = floats_behind(program.outputs)
     if not measured or not program.tap_nodes:
         return [None] * len(program.tap_nodes)
@@ -74,12 +76,15 @@ def own_costs(program: Program, samples: Sequence[Sample]) -> list[float | None]
             signs = torch.randint(2, flat.shape, generator=generator) * 2.0 - 1
             [slopes] = torch.autograd.grad(flat, dials, signs, retain_graph=True)
             noise += slopes.double().nan_to_num(math.inf).square() / (passes * len(samples))
-    for tap in noise.argsort(descending=True, stable=True)[:_MEASURED_LAYERS].tolist():
+    noise[~torch.tensor(rounds)] = -math.inf
+    for tap in noise.argsort(descending=True, stable=True)[
+        : min(_MEASURED_LAYERS, sum(rounds))
+    ].tolist():
         node = program.tap_nodes[tap]
         with torch.no_grad():
             runs = (run(x, {node: errors[row][node]}) for row, x in enumerate(samples))
             noise[tap] = sum(reference.noise(*x).sum() for x in enumerate(runs)) / len(samples)
-    return [decibels(1, ratio) if ratio < math.inf else None for ratio in noise.tolist()]
+    return [decibels(1, ratio) if math.isfinite(ratio) else None for ratio in noise.tolist()]
 
 
 def _errors(program: Program, sample: Sample) -> dict[Node, Tensor]:
@@ -99,4 +104,6 @@ def _errors(program: Program, sample: Sample) -> dict[Node, Tensor]:
 
 def _finite(real: Tensor, quantization: Quantization) -> Tensor:
     """A variance of zero gives infinity next, which a real quantize would stop."""
+    if real.max() < math.inf:
+        return real
     return real.where(real < math.inf, quantization.round(real.detach().float()))

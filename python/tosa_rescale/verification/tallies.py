@@ -14,6 +14,7 @@ from .simulation import Description
 # A 16-bit function may be off by 1% of its value, which is two of these at the tensor's peak.
 _FUNCTION_UNITS_PER_PEAK = 200
 _FLOAT32_UNITS_PER_PEAK = 2**16  # Finer than this, PyTorch's own rounding would show.
+_ON_A_CODE = 2**-6  # Of a step: a few roundings of a 16-bit code to float32.
 
 
 def finite_db(sqnr: float) -> float:
@@ -38,6 +39,7 @@ class Tally:
     quantization: Noise = field(default_factory=Noise)
     lowering: Noise = field(default_factory=Noise)
     saturated: int = 0
+    is_rounded: bool = False  # Not so after a transpose, say, which only moves codes.
     peak_steps: float = 0.0
     error_steps: float = 0.0
     hidden_steps: float = 0.0  # How far the rounding inside a branch or loop can move it.
@@ -53,8 +55,10 @@ class Tally:
             _add(self.quantization, original, quantized)
             _add(self.total, original, integer)
 
-    def add_saturation(self, real: Array) -> None:
-        self.saturated += int((np.abs(self.port.unrounded(real) - self._clipped(real)) > 0.5).sum())
+    def add_rounding(self, real: Array) -> None:
+        steps, clipped = self.port.unrounded(real), self._clipped(real)
+        self.saturated += int((np.abs(steps - clipped) > 0.5).sum())
+        self.is_rounded |= _largest(steps - np.rint(clipped)) > _ON_A_CODE
 
     def add_error(self, codes: Array, real: Array, dithered: Array) -> None:
         """`real` is PyTorch's result for the layer, on the inputs from which `codes` came."""

@@ -9,7 +9,7 @@ from torch import nn
 import tosa_rescale
 from frontend.programs import export, qdq
 from models.harness import Lambda
-from tosa_rescale.verification import entry
+from tosa_rescale.verification import entry, pieces
 from tosa_rescale.verification.program import Program
 
 
@@ -147,6 +147,26 @@ def test_the_program_runs_as_often_at_any_depth(monkeypatch):
         counts.append(0)
         assert tosa_rescale.verify(quantized(deep(depth), samples), samples).passed
     assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("width", ["int8", "int16"])
+def test_a_graph_gives_the_same_in_pieces(width, monkeypatch):
+    def model(x, first, second):
+        y = torch.cond(x.sum() > 0, torch.relu, torch.tanh, (first(x),))
+        return second(y) + x, x, y > 0
+
+    samples = [torch.randn(1, 8) + sign for sign in (-1, 1)]
+    layers = {"first": nn.Linear(8, 8), "second": nn.Linear(8, 8)}
+    compiled = tosa_rescale.compile(quantized(Lambda(model, **layers), samples, width))
+    monkeypatch.setattr(pieces, "OPS_PER_PIECE", 1)
+    codes = compiled.inputs[0].quantize(samples[0])
+    np.testing.assert_equal(pieces.Pieces(compiled).run([codes], 10), [*compiled.run_codes(codes)])
+
+
+def test_a_layer_that_only_moves_codes_is_not_blamed():
+    x = torch.randn(4, 4)
+    result = tosa_rescale.verify(export(lambda x: qdq(x.T), x), [x], float_model=Lambda(torch.t))
+    assert [layer.own_sqnr is None for layer in result.layers] == [False, True]
 
 
 def test_the_worst_of_many_layers_is_found():
