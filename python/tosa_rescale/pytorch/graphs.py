@@ -1,7 +1,7 @@
 """Reading FX graphs whose constants are attributes and whose regions are submodules."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import torch
@@ -95,3 +95,14 @@ def ancestors(nodes: list[Any]) -> set[Node]:
         found.update(fresh)
         pending += fresh
     return found
+
+
+def floats_behind(results: Sequence[Any]) -> list[Node]:
+    """The float results. An integer one, such as an argmax, stands for the floats behind it."""
+    found: dict[Node, None] = {}
+    pending = [result for result in reversed(results) if isinstance(result, Node)]
+    while pending:
+        if (node := pending.pop()) not in found:
+            found[node] = None
+            pending += [] if is_float(node) else node.all_input_nodes
+    return [node for node in found if is_float(node) and node.op != "get_attr"]

@@ -14,9 +14,10 @@ from torch.fx import Node
 from ..compiled import Compiled
 from ..ports import Array, Port
 from ..pytorch.accuracy import Reference
+from ..pytorch.graphs import floats_behind
 from ..pytorch.samples import Samples
 from .float_model import FloatModel, FloatTrace
-from .own_costs import MAX_SAMPLES, Sample, floats_behind, own_costs
+from .own_costs import MAX_SAMPLES, Sample, own_costs
 from .pieces import Pieces
 from .program import Program
 from .results import Layer, Output

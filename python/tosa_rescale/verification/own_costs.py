@@ -15,7 +15,7 @@ from torch.fx import Node
 
 from ..ports import Array
 from ..pytorch.accuracy import Reference, decibels
-from ..pytorch.graphs import is_float
+from ..pytorch.graphs import floats_behind
 from ..pytorch.quantization import Quantization
 from .program import Program
 
@@ -28,17 +28,6 @@ _BACKWARD_PASSES = 32
 class Sample(NamedTuple):
     inputs: Sequence[Array]
     ideal: Sequence[Array | None]  # The float model's value of each tap, where it has one.
-
-
-def floats_behind(outputs: Sequence[Node]) -> list[Node]:
-    """An integer output, such as an argmax, stands for the floats that it is computed from."""
-    found: dict[Node, None] = {}
-    pending = list(outputs)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found[node] = None
-            pending += [] if is_float(node) else node.all_input_nodes
-    return sorted(node for node in found if is_float(node) and node.op != "get_attr")
 
 
 def own_costs(

@@ -126,6 +126,21 @@ def test_any_over_no_axis_keeps_the_shape():
     assert run(lambda x: (x > 0).any(dim=()), torch.tensor([[1.0, 0]])) == [[True, False]]
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32])
+def test_rotary_angles_of_integer_positions(dtype):
+    frequencies = 100.0 ** -torch.linspace(0, 1, 4)
+    model = Lambda(lambda pos, f: (pos[..., None].float() * f).cos(), f=frequencies)
+    positions = torch.arange(32, dtype=dtype)[None]
+    program = tosa_rescale.quantize(model, [positions], "int16", verbose=False)
+    found = tosa_rescale.compile(program).run(positions)
+    np.testing.assert_allclose(found, model(positions), atol=0.01)
+    by_hand = export(
+        lambda pos: qdq(qdq(pos[..., None].float() * frequencies, 1 / 4).cos()), positions
+    )
+    found = tosa_rescale.compile(by_hand).run(positions)
+    np.testing.assert_allclose(found, by_hand.module()(positions), atol=1 / 32)
+
+
 def test_uninitialized_memory_is_read_as_zeros():
     program = export(lambda x: qdq(x + torch.empty(4096) + torch.empty_like(x)), randn(4096))
     assert import_program(program) == import_program(program)
