@@ -27,11 +27,18 @@ def with_ports(content: bytes, inputs: Sequence[Port], outputs: Sequence[Port], 
     graph = _graph(content)
     indices = _port_indices(graph)
     counts = (graph.InputsLength(), graph.OutputsLength())
-    if counts != (len(inputs), len(outputs)) or len(set(indices)) < len(indices):
+    if counts != (len(inputs), len(outputs)):
         raise RunError.in_file(name, "Vela's program does not keep each port of the graph")
     entries = graph._tab.Vector(graph._tab.Offset(_TENSORS_SLOT))
     result = bytearray(content)
+    described: dict[int, Port] = {}
     for index, port in zip(indices, (*inputs, *outputs), strict=True):
+        # A tensor that the graph returns twice stays one, under its first name.
+        first = described.setdefault(index, port)
+        if replace(port, name=first.name) != first:
+            cause = f"Vela made one tensor of the ports '{first.name}' and '{port.name}'"
+            raise RunError.in_file(name, cause)
+    for index, port in described.items():
         tensor = graph.Tensors(index)
         if math.prod(_shape(tensor)) != math.prod(port.shape):
             raise RunError.in_file(name, f"Vela changed the size of the port '{port.name}'")

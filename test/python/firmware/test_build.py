@@ -46,6 +46,16 @@ def test_a_stream_copies_the_codes_back(built, random_codes):
         np.testing.assert_equal(list(graph.stream([first, second], codes=True)), expected)
 
 
+def test_a_tensor_may_be_returned_twice(tmp_path):
+    graph = Graph()
+    codes = (graph.input(i8(0.1), (4,)) + graph.input(i8(0.2), (4,))).quantize(i8(0.3))
+    graph.output(codes)
+    graph.output(codes)
+    (tmp_path / "twice.mlir").write_text(graph.text)
+    firmware = tosa_rescale.compile(tmp_path / "twice.mlir", "ethos-u55").build("ethos-u55-128")
+    np.testing.assert_equal(firmware.run_codes([1, 1, 1, 1], [4, 4, 4, 4]), [[3] * 4] * 2)
+
+
 def test_a_run_without_the_state_points_to_stream(built):
     with pytest.raises(InputError, match=r"also takes its state \(in/1 gr e\).*`stream`"):
         built[1].run(np.zeros((1, 3, 5, 4)))
