@@ -2,6 +2,7 @@
 
 import configparser
 import io
+import re
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -19,6 +20,9 @@ _DEFAULTS = {
     "ethos-u85": ("Ethos_U85_SYS_DRAM_Mid", "Sram_Only"),
 }
 _SYSTEM, _MEMORY = "System_Config.", "Memory_Mode."
+_MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
+_PORTS = ("Axi0", "Axi1")
+_NUMBER = re.compile(r"[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 
 _Sections = dict[str, dict[str, str]]
 
@@ -58,7 +62,7 @@ def _default(usual: str, offered: list[str], option: str, config: StrPath | None
     if len(offered) == 1:
         return offered[0]
     if offered and usual not in offered:
-        raise InputError(f"{config}: error: choose a {option}: it has {', '.join(offered)}")
+        raise InputError.in_file(config, f"choose a {option}: it has {', '.join(offered)}")
     return usual
 
 
@@ -68,31 +72,49 @@ def _names(sections: _Sections, prefix: str) -> list[str]:
 
 def _read_config(path: StrPath) -> _Sections:
     try:
-        sections = _parse(read_input(path).decode("utf-8-sig"), str(path))
+        sections = _parse(
+            read_input(path).decode("utf-8-sig"), str(path), _parser(keeps_case=False)
+        )
     except (UnicodeDecodeError, configparser.Error) as error:
-        raise InputError(f"{path}: error: not a Vela configuration in UTF-8: {error}") from None
-    if not any(name.startswith((_SYSTEM, _MEMORY)) for name in sections):
-        raise InputError(f"{path}: error: no section [{_SYSTEM}NAME] or [{_MEMORY}NAME]")
-    return sections
+        raise InputError.in_file(path, f"not a Vela configuration in UTF-8: {error}") from None
+    sections = {name: x for name, x in sections.items() if name.startswith((_SYSTEM, _MEMORY))}
+    if not sections:
+        raise InputError.in_file(path, f"no section [{_SYSTEM}NAME] or [{_MEMORY}NAME]")
+    return {
+        section: dict(_entry(key, value, section, path) for key, value in entries.items())
+        for section, entries in sections.items()
+    }
+
+
+def _entry(key: str, value: str, section: str, path: StrPath) -> tuple[str, str]:
+    """In Vela's own spelling, since its two readers differ on the case of a key."""
+    memories = {memory.lower(): memory for memory in _MEMORIES}
+    head, separator, rest = key.partition("_")
+    key = memories.get(head, head) + separator + rest
+    choices = _MEMORIES if key.endswith("_port") else _PORTS if key.endswith("_mem_area") else ()
+    if choices:
+        if spelt := [choice for choice in choices if choice.lower() == value.lower()]:
+            return key, spelt[0]
+    elif key == "inherit" or _NUMBER.fullmatch(value):
+        return key, value
+    expected = " or ".join(choices) or "a number"
+    raise InputError.in_file(path, f"in [{section}], {key} must be {expected}, not {value!r}")
 
 
 @cache
 def _velas_sections() -> _Sections:
     with explain_missing_extra():
         ini = files("ethosu") / "config_files" / "Arm" / "vela.ini"
-    return _parse(ini.read_text(encoding="utf-8"), "Arm/vela.ini")
+    return _parse(ini.read_text(encoding="utf-8"), "Arm/vela.ini", _parser())
 
 
-def _parse(text: str, name: str) -> _Sections:
-    parser = _parser()
-    parser.read_string(text, name)
+def _parse(text: str, name: str, parser: configparser.ConfigParser) -> _Sections:
+    parser.read_file(text.splitlines(), name)
     return {section: dict(parser[section]) for section in parser.sections()}
 
 
-class _CaseKeepingParser(configparser.ConfigParser):
-    def optionxform(self, optionstr: str) -> str:
-        return optionstr
-
-
-def _parser() -> configparser.ConfigParser:
-    return _CaseKeepingParser(interpolation=None, inline_comment_prefixes=";")
+def _parser(keeps_case: bool = True) -> configparser.ConfigParser:
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=(";", "#"))
+    if keeps_case:
+        parser.optionxform = str  # type: ignore[assignment, method-assign]
+    return parser

@@ -1,13 +1,15 @@
 """Loads a model, cuts it and brings it to a known opset, all with the `onnx` package."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, external_data_helper, inliner, version_converter
+from onnx import GraphProto, ModelProto, NodeProto, external_data_helper, inliner
 
 from ..errors import InputError
 from ..files import StrPath, read_input, suffix_of
@@ -16,6 +18,12 @@ from ..options import MAX_FILE_BYTES
 STANDARD_DOMAINS = ("", "ai.onnx")
 # From here on, an op changes only by gaining options, or by taking an attribute as an input.
 _OLDEST_OPSET = 13
+_CONVERT = f"""
+import sys, onnx
+model = onnx.load_from_string(sys.stdin.buffer.read())
+converted = onnx.version_converter.convert_version(model, {_OLDEST_OPSET})
+sys.stdout.buffer.write(converted.SerializeToString())
+"""
 
 
 def read_model(
@@ -63,9 +71,19 @@ def _parse(source: ModelProto | StrPath, name: str) -> ModelProto:
         raise InputError(f"expected an onnx.ModelProto or a path, not {type(source).__name__}")
     if not model.graph.output or not model.opset_import:
         raise InputError.in_file(name, "not a whole ONNX model: it lacks outputs or an opset")
+    if not all(isinstance(text, str) for text in _names(model.graph)):  # Protobuf gives bytes.
+        raise InputError.in_file(name, "it is damaged: a name in it is not UTF-8")
     if model.graph.sparse_initializer:
         raise InputError.in_file(name, "sparse weights are not supported: save them dense")
     return model
+
+
+def _names(graph: GraphProto) -> Iterator[object]:
+    yield from (value.name for value in (*graph.input, *graph.output))
+    for node in graph.node:
+        yield from (node.name, node.op_type, *node.output)
+        for inner in subgraphs(node):
+            yield from _names(inner)
 
 
 def _choose_outputs(graph: GraphProto, outputs: Sequence[str], name: str) -> None:
@@ -157,12 +175,23 @@ def _in_known_opset(model: ModelProto, name: str) -> ModelProto:
     if opset > newest:
         raise InputError.in_file(name, f"its opset, {opset}, is newer than onnx's own, {newest}")
     if 0 < opset < _OLDEST_OPSET and not _has_unknown_op(model.graph):
-        try:
-            return version_converter.convert_version(model, _OLDEST_OPSET)
-        except (RuntimeError, version_converter.ConvertError, ValueError) as error:
-            cause = f"onnx cannot convert it from opset {opset} to {_OLDEST_OPSET}: {error}"
-            raise InputError.in_file(name, cause) from None
+        return _converted(model, opset, name)
     return model
+
+
+def _converted(model: ModelProto, opset: int, name: str) -> ModelProto:
+    """In a child process, since the converter crashes on some damaged models."""
+    process = subprocess.run(
+        [sys.executable, "-P", "-c", _CONVERT],
+        input=model.SerializeToString(),
+        capture_output=True,
+        check=False,
+    )
+    if process.returncode:
+        said = process.stderr.decode(errors="replace").strip().splitlines()
+        cause = said[-1] if process.returncode > 0 and said else "it is damaged"
+        raise InputError.in_file(name, f"onnx cannot convert it from opset {opset}: {cause}")
+    return onnx.load_from_string(process.stdout)
 
 
 def _has_unknown_op(graph: GraphProto) -> bool:

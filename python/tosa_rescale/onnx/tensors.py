@@ -28,6 +28,10 @@ def require(condition: object, cause: str) -> None:
         raise Unsupported(cause)
 
 
+def require_size(count: float) -> None:
+    require(count <= MAX_ELEMENTS, f"over {MAX_ELEMENTS:,} elements in a tensor")
+
+
 def dtype_of(onnx_type: int) -> torch.dtype:
     """Every float type is taken as float32."""
     if onnx_type not in _DTYPES:

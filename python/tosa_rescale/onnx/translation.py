@@ -23,7 +23,7 @@ from ..errors import CompileError, Diagnostic, InputError
 from .ops import OPS, REFUSED
 from .reading import STANDARD_DOMAINS, fed_inputs, names_read, subgraphs
 from .shapes import Shape
-from .tensors import MAX_ELEMENTS, Unsupported, dtype_of, from_numpy, require, value_of
+from .tensors import Unsupported, dtype_of, from_numpy, require, require_size, value_of
 from .tracing import Region, Traced, as_program, current_region
 
 MAX_NODES = 200_000  # With loops unrolled.
@@ -106,7 +106,7 @@ def _refusal(faults: list[Diagnostic], cut: list[str]) -> CompileError:
 def _input(value: onnx.ValueInfoProto, shape: Shape, region: Region, file: str) -> Tensor:
     try:
         dtype = dtype_of(value.type.tensor_type.elem_type)
-        require(math.prod(shape) <= MAX_ELEMENTS, f"more than {MAX_ELEMENTS:,} elements")
+        require_size(math.prod(shape))
     except (Unsupported, ValueError) as error:
         raise InputError.in_file(file, f"input {value.name!r} has {error}") from None
     name = "input_" + re.sub("[^A-Za-z0-9]+", "_", value.name)
@@ -123,6 +123,10 @@ class _Translator:
         self._count = 0
 
     def run_graph(self, graph: GraphProto, scope: _Scope) -> list[Tensor]:
+        self._count += max(len(graph.node), 1)
+        if self._count > MAX_NODES:
+            cause = f"with its loops unrolled it has more nodes than the limit, {MAX_NODES:,}"
+            raise InputError.in_file(self._file, cause)
         for tensor in graph.initializer:
             scope[tensor.name] = self._weight(tensor)
         read = {x for node in graph.node for x in names_read(node)} | {x.name for x in graph.output}
@@ -155,10 +159,6 @@ class _Translator:
         return [scope[name] if name else None for name in names]
 
     def _run_node(self, node: NodeProto, scope: _Scope, read: set[str]) -> Sequence[Tensor | None]:
-        self._count += 1
-        if self._count > MAX_NODES:
-            cause = f"with its loops unrolled it has more nodes than the limit, {MAX_NODES:,}"
-            raise InputError.in_file(self._file, cause)
         try:
             inputs = self._values(node.input, scope, f"the node {_name(node)!r}")
             results = self._apply(node, inputs, scope)
@@ -188,7 +188,7 @@ class _Translator:
             require(not is_wide, "uint16 is only for quantized tensors")
         results = _call(function, inputs, self._attributes(node, scope, function))
         for result in results:
-            require(result.numel() <= MAX_ELEMENTS, f"over {MAX_ELEMENTS:,} elements in a result")
+            require_size(result.numel())
         return results
 
     def _attributes(

@@ -90,10 +90,16 @@ def test_a_loop_that_never_ends_on_made_up_inputs_needs_a_sample(tmp_path, monke
     assert len(compiled.build("ethos-u85-256", samples=[np.array([-12.5])]).probes) == 1
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-def test_the_users_system(u55, tmp_path, encoding):
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (BOARD, "utf-8"),
+        (BOARD.replace("Sram_clock", "axi0_port=SRAM # Fast\nSRAM_CLOCK"), "utf-8-sig"),
+    ],
+)
+def test_the_users_system(u55, tmp_path, text, encoding):
     path = tmp_path / "my board.INI"
-    path.write_text(BOARD, encoding=encoding, newline="\r\n")
+    path.write_text(text, encoding=encoding, newline="\r\n")
     firmware = u55.build("ethos-u55-128", config=path)
     assert (firmware.system_config, firmware.memory_mode) == ("Mine", "Shared_Sram")
     assert firmware.cycles > 5 * u55.build("ethos-u55-128").cycles
@@ -105,7 +111,10 @@ def test_the_users_system(u55, tmp_path, encoding):
         (BOARD + BOARD.replace("Mine", "Other"), "choose a system_config: it has Mine, Other"),
         ("core_clock=1", "not a Vela configuration"),
         ("[tool]\n", "no section"),
-        (BOARD + "axi0_port=Tape", "Vela refused.*Tape"),
+        (
+            BOARD + "axi0_port=Tape",
+            r"board.ini: error: in \[System_Config.Mine\], axi0_port must be Sram or",
+        ),
     ],
 )
 def test_a_bad_configuration(u55, tmp_path, ini, message):

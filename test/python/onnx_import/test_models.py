@@ -37,6 +37,7 @@ def test_a_float_model(make_network, images, opset):
         (PROBABILITIES, (1, 5)),
     ]
     assert sqnr(compiled, model, images) > 28
+    tosa_rescale.load_onnx(model, samples=images, outputs=["pooled"]).validate()
     assert model.SerializeToString() == before
 
 
@@ -45,9 +46,7 @@ def test_node_names_serve_overrides_and_verify(make_network, images):
     quantized = tosa_rescale.quantize(
         model, samples, "int8", overrides={"/block/Gemm_10": "int16"}, verbose=False
     )
-    result = tosa_rescale.verify(
-        quantized, samples[:2], float_model=tosa_rescale.load_onnx(model, samples=samples)
-    )
+    result = tosa_rescale.verify(quantized, samples[:2], float_model=model)
     assert result.passed
     widths = {layer.module: layer.dtype for layer in result.layers}
     assert (widths["/block/Gemm_10"], widths["/block/Conv_3"]) == ("int16", "int8")
@@ -114,7 +113,7 @@ def test_a_model_that_onnx_runtime_quantized(
     compiled = tosa_rescale.compile(program, "ethos-u85")
     assert compiled.inputs[0].dtype.name == codes[1:].lower()
     assert sqnr(compiled, onnx.load(path), images) > 35
-    assert tosa_rescale.verify(program, list(images[:2])).passed
+    assert tosa_rescale.verify(path, list(images[:2])).passed
 
 
 BRANCH = """

@@ -100,6 +100,17 @@ def test_a_damaged_file(make_network, tmp_path):
             load_onnx(path, shapes=SHAPES)
 
 
+@pytest.mark.parametrize(
+    ("sound", "damaged", "message"),
+    [(b"Clip_2", b"Clip\xff2", "not UTF-8"), (b"planes", b"plains", "cannot convert it")],
+)
+def test_a_damaged_name_in_an_old_opset(make_network, tmp_path, sound, damaged, message):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(make_network(11).SerializeToString().replace(sound, damaged, 1))
+    with pytest.raises(InputError, match=message):
+        load_onnx(path, shapes=SHAPES, outputs=["logits"])
+
+
 @pytest.mark.parametrize("location", ["../weights.bin", "{folder}/weights.bin", "link", "missing"])
 def test_external_data_outside_the_folder(make_network, tmp_path, location):
     model, path = make_network(), tmp_path / "inner" / "model.onnx"

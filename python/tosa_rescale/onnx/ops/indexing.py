@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..tensors import axis_in, cast, known_number, require
+from ..tensors import axis_in, cast, known_number, require, require_size
 from ..tracing import Traced
 from .movement import reshape
 from .table import op
@@ -53,6 +53,7 @@ def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str =
 @op("OneHot")
 def _one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     classes = int(known_number(depth, "depth"))
+    require_size(classes * indices.numel())
     indices = cast(indices, torch.int64).unsqueeze(-1)
     is_hot = (indices == torch.arange(classes)) | (indices == torch.arange(-classes, 0))
     return torch.where(is_hot, values[1], values[0]).movedim(-1, axis)

@@ -8,14 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..tensors import MAX_ELEMENTS, axis_in, known_list, known_number, require
+from ..tensors import axis_in, known_list, known_number, require, require_size
 from .table import op
 
 _PAD_MODES = ("reflect", "edge", "wrap")  # NumPy has the same names.
-
-
-def _require_size(count: float) -> None:
-    require(count <= MAX_ELEMENTS, f"over {MAX_ELEMENTS:,} elements in its result")
 
 
 def reshape(x: Tensor, shape: Any) -> Tensor:
@@ -42,7 +38,7 @@ def _constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
 def _range(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     first, end, step = (known_number(x, "range") for x in (start, limit, delta))
     count = max(math.ceil((end - first) / step), 0)
-    _require_size(count)
+    require_size(count)
     values: Tensor = torch.arange(count) * step + first
     return values.to(start.dtype)
 
@@ -98,7 +94,7 @@ def _expand(x: Tensor, shape: Tensor) -> Tensor:
 @op("Tile")
 def _tile(x: Tensor, repeats: Tensor) -> Tensor:
     counts = known_list(repeats, "repeats")
-    _require_size(x.numel() * math.prod(counts))
+    require_size(x.numel() * math.prod(counts))
     return x.repeat(counts)
 
 
@@ -150,7 +146,7 @@ def _pad(
     begins, ends = [0] * x.dim(), [0] * x.dim()
     for axis, begin, end in zip(along, amounts[: len(along)], amounts[len(along) :], strict=True):
         begins[axis], ends[axis] = begin, end
-    _require_size(math.prod(map(sum, zip(x.shape, begins, ends, strict=True))))
+    require_size(math.prod(map(sum, zip(x.shape, begins, ends, strict=True))))
     if mode == "constant":
         return pad(x, begins, ends, known_number(value, "value") or 0)
     require(mode in _PAD_MODES and min(amounts) >= 0, f"the mode {mode} with the pads {amounts}")
