@@ -19,13 +19,13 @@ from ..pytorch.graphs import (
     user_inputs,
     user_outputs,
 )
+from ..pytorch.mutation import without_side_effects
 from ..pytorch.origins import Origin, origin_of
 from ..pytorch.quantization import is_cast
 from ..pytorch.state import Feedback, noted_ties
 from . import primitives
 from .conversion import convert_to_tosa
 from .interpreter import interpret
-from .mutation import without_side_effects
 from .primitives import Recorder, recorder, recording
 from .state import in_one_quantization
 from .tracing import Symbolic, node_of, type_of

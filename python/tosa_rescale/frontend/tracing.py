@@ -16,6 +16,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_map_only
 
 from ..pytorch.decompositions import DECOMPOSITIONS
+from ..pytorch.mutation import writes_in_place
 from . import primitives
 from .primitives import Type, recorder
 
@@ -167,12 +168,6 @@ def _is_foldable(op: OpOverload) -> bool:
         and torch.Tag.nondeterministic_seeded not in op.tags
         and op._schema.name != "aten::from_file"
     )
-
-
-@functools.cache
-def writes_in_place(op: OpOverload) -> bool:
-    arguments = op._schema.arguments
-    return bool(arguments and arguments[0].alias_info and arguments[0].alias_info.is_write)
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from ..errors import Diagnostic, InputError
+from .assignments import assignments_as_updates, refuse_lost_state
 from .decompositions import decomposition_table
 from .export import unflatten
 from .flat import Flat, Signature, flatten
@@ -26,6 +27,7 @@ from .graphs import (
 )
 from .loading import make_traceable
 from .masked_rows import resolve_masked_rows
+from .mutation import functionalize
 from .origins import describe, origin_of
 from .quantization import is_cast
 from .samples import Call, Frame, Interface, Samples, bad_data, fit, flatten_call, read_calls
@@ -97,8 +99,7 @@ def capture(
 
 @torch.no_grad()
 def decompose(program: ExportedProgram, kept_whole: frozenset[Any]) -> Flat:
-    table = dict(decomposition_table(kept_whole))
-    flat = flatten(make_traceable(program).run_decompositions(table))
+    flat = flatten(functionalize(program, decomposition_table(kept_whole)))
     resolve_masked_rows(flat.module)
     return flat
 
@@ -106,8 +107,10 @@ def decompose(program: ExportedProgram, kept_whole: frozenset[Any]) -> Flat:
 def export(model: nn.Module | ExportedProgram, example: Call) -> ExportedProgram:
     """Exports a module in evaluation mode, and a program again if its shapes are dynamic."""
     if isinstance(model, nn.Module):
-        with _evaluating(model), _assignments_as_updates(model):
-            return _export(model, example)
+        with _evaluating(model), assignments_as_updates(model) as lost:
+            program = _export(model, example)
+        refuse_lost_state(program, lost)
+        return program
     if not any(map(dynamic_shape_of, user_inputs(model))):
         return model
     signature = Signature.of(model)
@@ -138,30 +141,6 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module in in_training:
             module.training = True
-
-
-@contextmanager
-def _assignments_as_updates(model: nn.Module) -> Iterator[None]:
-    """Export sees `self.buffer = value` in the root module, and drops it in any other."""
-    held: list[tuple[dict[str, Any], str, Any]] = []
-
-    def before(*_: Any) -> None:
-        inner = (module._buffers for module in model.modules() if module is not model)
-        held[:] = [(x, name, x[name]) for x in inner for name in x if x[name] is not None]
-
-    def after(_module: nn.Module, _args: Any, results: Any) -> Any:
-        changed = [(x, name, old) for x, name, old in held if x[name] is not old]
-        # Results and new values may be views of old ones, so all are copied first.
-        values = [buffers[name].clone() for buffers, name, _ in changed]
-        results = pytree.tree_map_only(Tensor, torch.clone, results) if changed else results
-        for (buffers, name, old), value in zip(changed, values, strict=True):
-            if value.shape != old.shape:
-                raise ValueError(f"buffer {name!r} changes its shape to {list(value.shape)}")
-            buffers[name] = old.copy_(value)
-        return results
-
-    with model.register_forward_pre_hook(before), model.register_forward_hook(after):
-        yield
 
 
 @torch.no_grad()

@@ -3,6 +3,7 @@
 import copy
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
@@ -100,12 +101,18 @@ def live_updates(program: ExportedProgram) -> list[tuple[str, Node, Node]]:
     roots = user_outputs(program)
     live: list[tuple[str, Node, Node]] = []
     while updates:
-        needed = ancestors([*roots, *(value for _, _, value in live)])
+        needed = ancestors([*roots, *(value for _, _, value in live)], _values_read)
         grown = [update for update in updates if update[1] in needed]
         if len(grown) == len(live):
             break
         live = grown
     return live
+
+
+def _values_read(node: Node) -> list[Node]:
+    """A `copy` takes only the shape and the type of its destination."""
+    source = node.args[1] if node.target is torch.ops.aten.copy.default else None
+    return [source] if isinstance(source, Node) else node.all_input_nodes
 
 
 def flatten(program: ExportedProgram) -> Flat:

@@ -1,7 +1,7 @@
 """Reading FX graphs whose constants are attributes and whose regions are submodules."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import torch
@@ -86,12 +86,14 @@ def walk(module: GraphModule) -> Iterator[Node]:
             yield from walk(region)
 
 
-def ancestors(nodes: list[Any]) -> set[Node]:
+def ancestors(
+    nodes: list[Any], operands: Callable[[Node], list[Node]] = lambda x: x.all_input_nodes
+) -> set[Node]:
     """The nodes among `nodes`, and all that they are computed from."""
     found = {node for node in nodes if isinstance(node, Node)}
     pending = list(found)
     while pending:
-        fresh = [node for node in pending.pop().all_input_nodes if node not in found]
+        fresh = [node for node in operands(pending.pop()) if node not in found]
         found.update(fresh)
         pending += fresh
     return found

@@ -107,7 +107,9 @@ class Comparison:
         simulation = self._simulation
         costs: Sequence[float | None] = [None] * len(self._tallies)
         if isinstance(simulation, Program):
-            costs = own_costs(simulation, self._kept, [x.is_rounded for x in self._tallies])
+            taps = zip(self._tallies, simulation.taps, strict=True)
+            rounds = [tally.is_rounded or layer.has_weights for tally, layer in taps]
+            costs = own_costs(simulation, self._kept, rounds)
         layers = [*zip(self._tallies, simulation.taps, costs, strict=True)]
         results = zip(self._outputs, simulation.results, strict=True)
         layers += [(output.layer, layer, None) for output, layer in results if layer]

@@ -15,10 +15,10 @@ from ..api import check_options, lower
 from ..compiled import Compiled
 from ..errors import InputError
 from ..files import StrPath
-from ..frontend.mutation import without_side_effects
 from ..native import parse
 from ..options import DEFAULT_TIMEOUT_SECONDS, DEFAULT_TOLERANCE_STEPS
 from ..ports import Array, Port
+from ..pytorch.mutation import without_side_effects
 from ..pytorch.samples import Frame, Interface, Samples, read_samples
 from ..sources import Source, is_pytorch, read_program, read_qdq, sized_by, source_name
 from .comparison import Comparison

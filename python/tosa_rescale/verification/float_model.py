@@ -9,12 +9,12 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from ..errors import Diagnostic, Error, InputError
-from ..frontend.mutation import without_side_effects
 from ..ports import Array, Port
 from ..pytorch.capture import decompose, export
 from ..pytorch.flat import Flat, flatten
 from ..pytorch.graphs import placeholders_of, results_of
 from ..pytorch.interpreter import execute
+from ..pytorch.mutation import without_side_effects
 from ..pytorch.samples import Call, Frame
 from ..pytorch.state import Feedback, closed_loop
 from ..quantizer.ops import KEPT_WHOLE

@@ -12,7 +12,7 @@ from torch.fx import Node
 
 from ..ports import Array, Port
 from ..pytorch.flat import Signature, flatten
-from ..pytorch.graphs import placeholders_of, results_of, walk
+from ..pytorch.graphs import is_float, placeholders_of, results_of, walk
 from ..pytorch.interpreter import Interpreter
 from ..pytorch.origins import Origin, origin_of
 from ..pytorch.quantization import Quantization, is_dequantize, is_quantize
@@ -100,14 +100,21 @@ class Program:
 
     def _describe(self, tensor: Node) -> Description:
         ops = self._ops_behind(tensor)
-        weighted = (op for op in ops if not self.activations.issuperset(op.all_input_nodes))
-        main = next(weighted, ops[-1])  # A convolution names its layer, not the relu after it.
-        origin = Origin(str(main.target)) if main.op == "placeholder" else origin_of(main)
+        weighted = [op for op in ops if any(map(self._is_weight, op.all_input_nodes))]
+        main = (weighted or ops[::-1])[0]  # A convolution names its layer, not the relu after it.
+        origin = Origin(self._input_name(main)) if main.op == "placeholder" else origin_of(main)
         kinds = dict.fromkeys(map(op_name, ops))
         is_arithmetic = all(map(_ARITHMETIC.fullmatch, kinds))
-        return Description(
-            origin.name, origin.module, ", ".join(kinds), origin.place or "", is_arithmetic
-        )
+        names = (origin.name, origin.module, ", ".join(kinds), origin.place or "")
+        return Description(*names, is_arithmetic, has_weights=bool(weighted))
+
+    def _is_weight(self, operand: Node) -> bool:
+        return operand not in self.activations and is_float(operand)
+
+    def _input_name(self, placeholder: Node) -> str:
+        buffers = [feedback.name for feedback in self.state if feedback.is_buffer]
+        names = [*self.interface.signature.input_names, *buffers]
+        return names[placeholders_of(self.module).index(placeholder)]
 
     def _ops_behind(self, tensor: Node) -> list[Node]:
         """The float ops back to the last dequantize, in order; for a bare requantize, itself."""

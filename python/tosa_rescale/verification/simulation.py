@@ -15,6 +15,7 @@ class Description(NamedTuple):
     ops: str
     source: str
     is_arithmetic: bool  # Whether it surely needs no table, which in 16 bits is approximate.
+    has_weights: bool = False
 
 
 @dataclass
