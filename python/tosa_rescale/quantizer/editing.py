@@ -26,6 +26,17 @@ def scalar_of(argument: object) -> float | None:
     return float(constant) if constant is not None and constant.numel() == 1 else None
 
 
+def by_channel(operand: object, shape: torch.Size, axis: int) -> Tensor | None:
+    """The operand as a vector, if it is constant and varies only along `axis`, from the end."""
+    value = torch.tensor(operand) if isinstance(operand, int | float) else constant_of(operand)
+    if value is None or value.dim() > len(shape):
+        return None
+    along_channels = value.shape[axis] if value.dim() >= -axis else 1
+    if value.numel() != along_channels or along_channels not in (1, shape[axis]):
+        return None
+    return value.float().flatten().expand(shape[axis])
+
+
 def shape_of(node: Node) -> torch.Size:
     return torch.Size(node.meta["val"].shape)
 

@@ -12,10 +12,12 @@ from ..pytorch.accuracy import MASK_CEILING
 from ..pytorch.graphs import argument_of, is_float, op_of, regions_of
 from ..pytorch.origins import describe
 from .assignments import join_assignments
+from .branches import merge_branches
 from .editing import (
     add_call,
     add_constant,
     add_module_paths,
+    by_channel,
     constant_of,
     example,
     module_paths,
@@ -58,6 +60,7 @@ def simplify(module: GraphModule) -> None:
             _matmul_to_linear(node)
         elif op_of(node) is aten.sub:
             _add_subtracted_mask(node)
+    merge_branches(module)
     for node in list(module.graph.nodes):
         if op_of(node) in LAYERS and constant_of(node.args[1]) is not None:
             if argument_of(node, 2) is None:  # Rounding the weights will give it one.
@@ -163,7 +166,8 @@ def _fold_next_op(layer: Node) -> bool:
     user, weight = only_user(layer), constant_of(layer.args[1])
     if user is None or weight is None or user.kwargs or op_of(user) not in (aten.mul, aten.add):
         return False
-    channels = _per_channel(layer, user.args[1] if user.args[0] is layer else user.args[0])
+    operand = user.args[1] if user.args[0] is layer else user.args[0]
+    channels = by_channel(operand, shape_of(layer), channel_axis(layer))
     # A mask over the channels stays one, and would otherwise set the layer's range.
     if channels is None or not channels.isfinite().all() or _is_mask(user, channels):
         return False
@@ -183,18 +187,6 @@ def _fold_next_op(layer: Node) -> bool:
 def _is_mask(user: Node, channels: Tensor) -> bool:
     is_masked = channels <= MASK_CEILING
     return op_of(user) is aten.add and bool(is_masked.any() and (channels == 0).any())
-
-
-def _per_channel(layer: Node, operand: object) -> Tensor | None:
-    """The operand as a vector, if it is constant and varies along the layer's channels only."""
-    value = torch.tensor(operand) if isinstance(operand, int | float) else constant_of(operand)
-    shape, axis = layer.meta["val"].shape, channel_axis(layer)
-    if value is None or value.dim() > len(shape):
-        return None
-    along_channels = value.shape[axis] if value.dim() >= -axis else 1
-    if value.numel() != along_channels or along_channels not in (1, shape[axis]):
-        return None
-    return value.float().flatten().expand(shape[axis])
 
 
 def _scale_channels(layer: Node, weight: Tensor, gains: Tensor) -> Tensor:
