@@ -127,6 +127,19 @@ def _add_quantizer(command: argparse.ArgumentParser, is_required: bool) -> None:
         "--min-sqnr", type=float, metavar="DB", help="auto fails below this (default: 6)"
     )
     command.add_argument(
+        "--weights",
+        type=_weight_width,
+        action="append",
+        metavar="[MODULE=]TYPE",
+        help="int8, the default, or int4, for the model or a module; may be repeated",
+    )
+    command.add_argument(
+        "--max-slowdown",
+        type=_number(float, 1),
+        metavar="TIMES",
+        help="the most NPU cycles that auto may spend, as a multiple of all-int8",
+    )
+    command.add_argument(
         "--state",
         type=_tie,
         action="append",
@@ -278,6 +291,13 @@ def _override(text: str) -> tuple[str, str]:
     module, _, width = text.rpartition("=")
     if width not in ("int8", "int16") or "=" not in text:
         raise argparse.ArgumentTypeError(f"expected MODULE=int8 or MODULE=int16, not '{text}'")
+    return module, width
+
+
+def _weight_width(text: str) -> tuple[str, str]:
+    module, _, width = text.rpartition("=")
+    if width not in ("int8", "int4"):
+        raise argparse.ArgumentTypeError(f"expected int8, int4 or MODULE=int4, not '{text}'")
     return module, width
 
 

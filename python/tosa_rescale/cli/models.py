@@ -8,7 +8,7 @@ from ..sources import Source, is_onnx, read_onnx
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
-_QUANTIZER_OPTIONS = ("activations", "target_sqnr", "min_sqnr")
+_QUANTIZER_OPTIONS = ("activations", "target_sqnr", "min_sqnr", "max_slowdown")
 
 
 def model_at(path: str, arguments: Namespace) -> Source:
@@ -25,6 +25,7 @@ def quantize_model(model: Source, arguments: Namespace, target: str) -> "Exporte
     from ..quantizer import quantize
 
     given: dict[str, Any] = {name: getattr(arguments, name) for name in _QUANTIZER_OPTIONS}
+    given["weights"] = arguments.weights and dict(arguments.weights)
     return quantize(
         model,
         arguments.calibration,

@@ -101,10 +101,14 @@ class Region:
         for node in reversed([*self._arguments, *map(self._node_of, captured)]):
             if node is not (first := next(iter(self.graph.nodes))):
                 first.prepend(node)
+        self.graph.eliminate_dead_code(lambda node: node.op != "call_function")
         return GraphModule(self._modules, self.graph)
 
+    def has(self, tensor: Traced) -> bool:
+        return tensor.node.graph is self.graph
+
     def _node_of(self, tensor: Tensor) -> Node:
-        if isinstance(tensor, Traced) and tensor.node.graph is self.graph:
+        if isinstance(tensor, Traced) and self.has(tensor):
             return tensor.node
         if id(tensor) not in self.captured:
             self.captured[id(tensor)] = tensor, self._placeholder(tensor, "constant")

@@ -31,8 +31,7 @@ def report(
 ) -> None:
     """Writes the page: ports, rescales and, if Vela is installed, cycles by layer.
 
-    For a PyTorch or ONNX model, `inputs` adds error and saturation by layer; the other options are
-    those of `verify`.
+    `inputs` adds error and saturation by layer. The other options are those of `verify`.
     """
     facts: dict[str, Any] = {"verification": None, "cycles": None, "vela_error": None}
     if inputs is None and verify_options.get("float_model") is not None:

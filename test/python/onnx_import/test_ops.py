@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from support.onnx_models import parse_model, run_onnx_runtime, run_program
 from tosa_rescale import CompileError, load_onnx
@@ -103,3 +104,14 @@ def test_random_attributes(make, share_refused):
         [expected] = run_onnx_runtime(model, x)
         np.testing.assert_allclose(result, expected, atol=1e-4, strict=True, err_msg=node)
     assert refused <= share_refused * COUNT
+
+
+def test_the_two_halves_of_an_attentions_scale_become_one():
+    text = """g (float[2, 3, 3] x) => (float[] y) {
+        q = Mul (x, half)  turned = Transpose <perm = [0, 2, 1]> (x)  k = Mul (half, turned)
+        y = MatMul (q, k)
+    }"""
+    model, x = parse_model(text, half=0.5), np.arange(18, dtype=np.float32).reshape(2, 3, 3)
+    program = load_onnx(model)
+    assert len(program.graph.find_nodes(op="call_function", target=torch.ops.aten.mul.Tensor)) == 1
+    np.testing.assert_equal(run_program(program, x), run_onnx_runtime(model, x))
