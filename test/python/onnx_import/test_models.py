@@ -49,7 +49,7 @@ def test_node_names_serve_overrides_and_verify(make_network, images):
     result = tosa_rescale.verify(quantized, samples[:2], float_model=model)
     assert result.passed
     widths = {layer.module: layer.dtype for layer in result.layers}
-    assert (widths["/block/Gemm_10"], widths["/block/Conv_3"]) == ("int16", "int8")
+    assert (widths["/block/Gemm_10"], widths["/block/Conv_1"]) == ("int16", "int8")
 
 
 def test_the_commands(make_network, images, tmp_path, capsys, monkeypatch):
@@ -83,7 +83,7 @@ def test_the_commands(make_network, images, tmp_path, capsys, monkeypatch):
         ("pooled", [2, 4, 2, 2]),
     ]
     command(f"report q.pt2 --inputs data.npz --float in/Model.ONNX {cut} --samples 1 -o r.html")
-    assert "/block/Conv_3" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "/block/Conv_1" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
 
 class Reader(ort.CalibrationDataReader):
