@@ -39,9 +39,11 @@ def _wide_sum(g: Graph, x: Tensor) -> Tensor:
     return g.rescale(g.window("conv2d", x, 1, 1), 32, 2)
 
 
-def _channel_multiply(g: Graph, x: Tensor) -> Tensor:
-    multipliers = g.constant([[[[int(gain * 2**40) for gain in GAINS]]]], [1, 1, 1, len(GAINS)], 32)
-    return g.rescale(g.binary("mul", _wide_sum(g, x), multipliers, shift=40), 16)
+def _channel_multiply(g: Graph, x: Tensor, staged: bool = False) -> Tensor:
+    multipliers = g.constant([[[[int(gain * 2**31) for gain in GAINS]]]], [1, 1, 1, len(GAINS)], 32)
+    if staged:
+        multipliers = _with_scalar(g, "maximum", multipliers, -(2**31))
+    return g.rescale(g.binary("mul", _wide_sum(g, x), multipliers, shift=31), 16)
 
 
 def _wide_maximum(g: Graph, x: Tensor) -> Tensor:
@@ -57,6 +59,13 @@ def _narrow_maximum(g: Graph, x: Tensor) -> Tensor:
 def _reduce_sum(g: Graph, x: Tensor) -> Tensor:
     pixels = g.rescale(g.reshape(x, 1, x.shape[1] * x.shape[2], x.shape[3]), 32)
     return g.rescale(g.reduce("sum", pixels, 1), 8, 0.01)
+
+
+def _halved_sum(g: Graph, x: Tensor) -> Tensor:
+    for axis in (1, 2):
+        while (half := x.shape[axis] // 2) > 0:
+            x = g.binary("add", g.slice(x, axis, 0, half), g.slice(x, axis, half, half))
+    return g.rescale(x, 8, 0.01)
 
 
 def _column_sum(g: Graph, x: Tensor) -> Tensor:
@@ -89,12 +98,14 @@ FORMS = {
     "tableAfterMaximum": Form(CUBE, lambda g, x: g.table(_through_maximum(g, x))),
     "channelRescale": Form(CUBE, lambda g, x: g.rescale(_wide_sum(g, x), 16, *GAINS), 16),
     "channelMultiply": Form(CUBE, _channel_multiply, 16),
+    "stagedMultiply": Form(CUBE, lambda g, x: _channel_multiply(g, x, staged=True), 16),
     "wideMaximum": Form(CUBE, _wide_maximum),
     "narrowMaximum": Form(CUBE, _narrow_maximum),
     "reduceSum": Form(IMAGE, _reduce_sum),
     "averagePool": Form(IMAGE, lambda g, x: g.window("avg_pool2d", x, *IMAGE[1:3])),
     "stripSum": Form(IMAGE, _column_sum),
     "windowSum": Form((1, 28, 1, 240), _column_sum, 16),
+    "halvedSum": Form((1, 32, 32, 240), _halved_sum),
     "reduceMax": Form(ROWS, lambda g, x: g.reduce("max", x, 3)),
     "pooledMax": Form(ROWS, _pooled_max),
     "matrixTranspose": Form(CUBE, _swap_last_two),

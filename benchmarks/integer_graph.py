@@ -76,10 +76,17 @@ class Graph:
         entries = self.constant([code // 2 for code in range(-128, 128)], [256], 8)
         return self.op("table", [x, entries], x.shape, 8)
 
+    def sizes(self, values: Sequence[int]) -> Tensor:
+        attribute = f"values = dense<{list(values)}> : tensor<{len(values)}xindex>"
+        return self.op("const_shape", [], [len(values)], 0, attribute)
+
     def reshape(self, x: Tensor, *shape: int) -> Tensor:
-        sizes = f"values = dense<{list(shape)}> : tensor<{len(shape)}xindex>"
-        operand = self.op("const_shape", [], [len(shape)], 0, sizes)
-        return self.op("reshape", [x, operand], shape, x.bits)
+        return self.op("reshape", [x, self.sizes(shape)], shape, x.bits)
+
+    def slice(self, x: Tensor, axis: int, first: int, length: int) -> Tensor:
+        start = [first if at == axis else 0 for at in range(len(x.shape))]
+        shape = [length if at == axis else size for at, size in enumerate(x.shape)]
+        return self.op("slice", [x, self.sizes(start), self.sizes(shape)], shape, x.bits)
 
     def transpose(self, x: Tensor, *order: int) -> Tensor:
         shape = [x.shape[axis] for axis in order]

@@ -155,6 +155,15 @@ static ScaledSum leaveInt48(Builder &builder, ScaledSum sum, const Sums &sums,
   Term &term = sum.terms.front();
   BroadcastConstant step = sums.lo.combine(
       sums.hi, [](double lo, double hi) { return pow2(bitsToShed({lo, hi})); });
+  // Shedding all that the tolerance allows makes the second stage's gain large,
+  // so that its multiplier needs no longer shift than one multiplication has.
+  if (isWhole && demand.target && !term.scale.isUniform() &&
+      builder.target.fusesResultRescale)
+    step = step.combine(term.scale, [&](double least, double scale) {
+      double most =
+          Interval{1, pow2(31)}.clamp(sum.spare(demand.tolerance) / 4 / scale);
+      return most < 2 ? least : std::max(least, pow2(std::ilogb(most)));
+    });
   term = {builder.rescale(term.codes, 0, 1 / step, 32), term.scale * step};
   term.codes.range =
       Interval{(sums.lo / step).range().lo, (sums.hi / step).range().hi}

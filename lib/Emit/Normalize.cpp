@@ -34,9 +34,8 @@ constexpr double kNarrowError = 3 / (M_SQRT2 * (1 << 14));
 class Normalizer {
 public:
   Normalizer(Builder &builder, const Normalization &norm, double tolerance)
-      : builder(builder), norm(norm), axes(norm.over.axes),
-        count(norm.over.count()), countBits(ceilLog2(count)),
-        tolerance(tolerance) {}
+      : builder(builder), norm(norm), count(norm.count),
+        countBits(ceilLog2(count)), tolerance(tolerance) {}
 
   /// y without its gain. Only |y| up to `largest` has to be right.
   ScaledSum run(ScaledSum x, double largest) {
@@ -83,7 +82,7 @@ private:
     return x.as({codes, step}, step / 2);
   }
 
-  ScaledSum sum(Codes codes) { return sumOver(builder, Term{codes}, axes, {}); }
+  ScaledSum sum(Codes codes) { return sumRows(builder, codes, norm); }
 
   /// The value in whole steps, which are known to stay in `range`.
   Codes round(const ScaledSum &value, double step, Interval range,
@@ -107,6 +106,14 @@ private:
     Codes mean = round(total, count, x.codes.range, x.codes.bits());
     d = builder.subtract(x.codes, mean);
     r = whole(total - Term{mean, count}, count);
+    if (builder.target.fusesOperandRescales && x.codes.bits() == 8 &&
+        count > kLongRow) {
+      // As in `centreBytes`, but in as many words as it takes.
+      wideSquares = sum(squareBytes(builder, x.codes));
+      for (const Term &term : (total + Term{*r}).terms)
+        wideSquares = *wideSquares -
+                      multiply(builder, Term{builder.centre(mean)}, term, {});
+    }
   }
 
   bool canStayNarrow(const Term &x, double largest) const {
@@ -126,11 +133,11 @@ private:
   /// With m the mean's code or the zero point,
   /// sum(d^2) = sum(x^2) - m * (sum(x) + r).
   void centreBytes(const Term &x) {
-    Codes all = sumSquaredBytes(builder, x.codes, axes);
+    Codes all = sumOfCodes(builder, squareBytes(builder, x.codes), norm);
     columnShape = Shape(all.shape());
     all = packRows(builder, all);
     if (norm.centred || x.zeroPoint != 0) {
-      Codes total = packRows(builder, sumOfCodes(builder, x.codes, axes));
+      Codes total = packRows(builder, sumOfCodes(builder, x.codes, norm));
       Codes m = norm.centred ? round(Term{total}, count, x.codes.range, 8)
                              : builder.constant(x.zeroPoint, {1, 1, 1}, 8);
       Codes wide = builder.centre(m);
@@ -195,8 +202,10 @@ private:
     double units = count * pow2(split) * (split > 0) + 3 * step;
     bool isCoarseEnough = units / least <= precision;
 
-    Codes high =
-        staysNarrow ? sumOfSquares : sum(builder.multiply(d, d, split)).codes();
+    Codes high = staysNarrow ? sumOfSquares
+                 : wideSquares
+                     ? round(*wideSquares, pow2(split), {0, pow2(kWorkingBits)})
+                     : sum(builder.multiply(d, d, split)).codes();
     ScaledSum rest = ScaledSum::constant(epsilon) + Term{high, 0};
     if (r) {
       int shift = std::max(2 * countBits - 30, 0);
@@ -212,11 +221,14 @@ private:
       return;
     }
 
-    // The low bits of each square are those of its wrapped product. What is not
-    // in `high` is below 2^split + n in size, and has the rest of a word as its
-    // fraction bits.
+    // What is not in `high` is below 2^split + n in size, and has the rest of a
+    // word as its fraction bits.
     int fractionBits = (kWordBits - 1 - std::max(split, countBits)) & ~1;
-    if (split) {
+    if (wideSquares) {
+      rest.terms.push_back(
+          {whole(*wideSquares - Term{high, pow2(split)}, pow2(split))});
+    } else if (split) {
+      // The low bits of each square are those of its wrapped product.
       Codes wrapped = builder.multiply(d, d);
       ScaledSum low = sum(builder.shiftRight(
           builder.shiftLeft(wrapped, 32 - split), 32 - split));
@@ -304,13 +316,14 @@ private:
 
   Builder &builder;
   const Normalization &norm;
-  Shape axes;
   double count;
   int countBits;
   double tolerance;
 
   double epsilon = 0, least = 0, relativeError = 0;
   Codes d, sumOfSquares, variance;
+  /// sum(d^2) of a long row of bytes, which one word may not hold.
+  std::optional<ScaledSum> wideSquares;
   Shape columnShape;
   std::optional<Codes> r, rowShift;
   int varianceExponent = 0;
@@ -318,10 +331,18 @@ private:
 
 } // namespace
 
-ScaledSum normalize(Builder &builder, const ScaledSum &x, const Normalization &norm, const NormDemand &demand) {
+ScaledSum normalize(Builder &builder, const ScaledSum &x,
+                    const Normalization &norm, const NormDemand &demand) {
   Normalizer normalizer(builder, norm, demand.tolerance);
   ScaledSum y = normalizer.run(x, demand.largest);
-  return normalizer.staysNarrow && demand.continues ? toInt16(builder, y, Interval::symmetric(demand.largest)) : y;
+  // An NPU applies a gain by channel fastest to int16.
+  bool fitsInt16 = builder.target.fusesResultRescale &&
+                   demand.largest * pow2(-16) <= demand.tolerance / 16;
+  if (!demand.continues || !(normalizer.staysNarrow || fitsInt16))
+    return y;
+  Interval window = Interval::symmetric(demand.largest);
+  return toInt16(builder, collapse(builder, y, {window, demand.tolerance / 16}),
+                 window);
 }
 
 } // namespace mlir::tosa_rescale::qdq

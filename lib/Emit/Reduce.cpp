@@ -5,16 +5,67 @@
 
 namespace mlir::tosa_rescale::qdq {
 
+/// The longest side of a pool or a depthwise convolution that sums a whole
+/// image.
+constexpr int64_t kMaxSummedSide = 128;
+
+/// A shorter strip leaves too much to the sum after it.
+constexpr int64_t kLeastStrip = 7;
+
 /// The shape as [before, axis, after].
 static Shape around(ArrayRef<int64_t> shape, int64_t axis) {
   return {countOf(shape.take_front(axis)), shape[axis],
           countOf(shape.drop_front(axis + 1))};
 }
 
+/// Vela transposes any other axis than the last before it sums. Adding halves
+/// may be faster.
+static bool sumsByHalves(const Target &target, ArrayRef<int64_t> shape,
+                         int64_t axis) {
+  return target.costs.halvedSum < target.costs.reduceSum &&
+         axis + 1 < int64_t(shape.size()) && shape.back() >= kChannelGroup / 2;
+}
+
+static Codes addHalves(Builder &builder, Term x, int64_t axis) {
+  auto part = [&](int64_t first, int64_t length) {
+    Shape start(x.codes.shape().size(), 0), size(x.codes.shape());
+    start[axis] = first;
+    size[axis] = length;
+    return builder.centre(builder.slice(x.codes, start, size), x.zeroPoint);
+  };
+  SmallVector<Codes> leftOver;
+  for (int64_t length = x.codes.shape()[axis]; length > 1; length /= 2) {
+    if (length % 2)
+      leftOver.push_back(part(length - 1, 1));
+    Codes front = part(0, length / 2);
+    x = {builder.add(front, part(length / 2, length / 2))};
+  }
+  Codes sum = builder.centre(x.codes, x.zeroPoint);
+  for (Codes rest : leftOver)
+    sum = builder.add(sum, rest);
+  return sum;
+}
+
 static Term exactSum(Builder &builder, const Term &x, int64_t axis) {
+  Shape reduced(x.codes.shape());
+  if (sumsByHalves(builder.target, reduced, axis))
+    return {addHalves(builder, x, axis), x.scale};
+  // An NPU sums many rows at once, so a few long ones are first cut into
+  // pieces.
+  Shape sides = around(reduced, axis),
+        pieces = imageOfRows(std::exchange(reduced[axis], 1));
+  if (builder.target.isCompiledByVela && sides[2] == 1 &&
+      sides[1] > std::max(kLongRow, sides[0]) && pieces[0] > 1) {
+    Codes cut = builder.reshape(x.codes, {sides[0], pieces[0], pieces[1]});
+    Codes sums =
+        builder.reshape(exactSum(builder, {cut, 1, x.zeroPoint}, 2).codes,
+                        {sides[0], pieces[0]});
+    return {builder.reshape(exactSum(builder, {sums}, 1).codes, reduced),
+            x.scale};
+  }
   Codes codes = builder.centre(x.codes, x.zeroPoint);
   return {{builder.reduce<tosa::ReduceSumOp>(codes.value, axis),
-           codes.range * double(codes.shape()[axis])},
+           codes.range * double(sides[1])},
           x.scale};
 }
 
@@ -67,35 +118,57 @@ static std::optional<ScaledSum> sumAsImage(Builder &builder, const ScaledSum &x,
   ArrayRef<int64_t> summed = shape.slice(axes.front(), axes.size());
   Shape size =
       summed.size() == 2 ? Shape(summed) : imageOfRows(countOf(summed));
-  if (std::max(size[0], size[1]) > 128)
-    return std::nullopt;
   ScaledSum image = x.with(
       builder.reshape(x.codes(), {countOf(shape.take_front(axes.front())),
                                   size[0], size[1], channels}));
 
   const Costs &costs = builder.target.costs;
   double inStrips = costs.stripSum + costs.windowSum / size[0];
-  if (costs.averagePool < std::min(inStrips, costs.reduceSum))
+  bool isSmall = std::max(size[0], size[1]) <= kMaxSummedSide;
+  if (isSmall && costs.averagePool < std::min(inStrips, costs.reduceSum))
     if (auto mean = averagePool(builder, image * countOf(size), {size}, demand))
       return mean;
-  if (costs.reduceSum <= inStrips || !(x.term().centred() * size[0]).fits(16))
+  if (costs.reduceSum <= inStrips)
     return std::nullopt;
-  ScaledSum strips = sumWindows(builder, image, {{size[0], 1}}, {});
-  return sumWindows(builder, toInt16(builder, strips, {}), {{1, size[1]}},
-                    demand);
+  if (isSmall && (x.term().centred() * size[0]).fits(16)) {
+    ScaledSum strips = sumWindows(builder, image, {{size[0], 1}}, {});
+    return sumWindows(builder, toInt16(builder, strips, {}), {{1, size[1]}},
+                      demand);
+  }
+  // The strips' sums need int32, but they are few. A kernel can be wider than
+  // tall.
+  bool byColumns = builder.target.convKernel.admits({size[0], 1});
+  Shape kernel = byColumns ? Shape{size[0], 1} : Shape{1, size[1]};
+  if (!builder.target.convKernel.admits(kernel) ||
+      countOf(kernel) < kLeastStrip)
+    return std::nullopt;
+  ScaledSum strips =
+      collapse(builder, sumWindows(builder, image, {kernel}, {}), {});
+  ScaledSum sum =
+      sumAlong(builder, strips.term(), byColumns ? 2 : 1, demand.tolerance / 2);
+  sum.error += boundProduct(strips.error, countOf(size) / countOf(kernel));
+  sum.approximate = strips.approximate;
+  return sum;
 }
 
 ScaledSum sumOver(Builder &builder, const ScaledSum &x, ArrayRef<int64_t> axes,
                   const Demand &demand) {
   if (axes.empty())
     return x;
-  // Neighbouring axes are summed as one.
+  // Neighbouring axes are summed as one, unless an NPU is faster with them
+  // apart.
   Shape shape(x.codes().shape()), merged = shape, reduced = shape;
   double remaining = 1;
   for (int64_t axis : axes) {
     remaining *= std::exchange(reduced[axis], 1);
-    if (llvm::is_contained(axes, axis - 1) &&
-        merged[axis] * merged[axis - 1] <= builder.target.maxAxis)
+    if (!llvm::is_contained(axes, axis - 1) ||
+        sumsByHalves(builder.target, shape, axis))
+      continue;
+    bool isRow = builder.target.isCompiledByVela &&
+                 axis + 1 == int64_t(shape.size()) &&
+                 shape[axis] >= kChannelGroup;
+    if (merged[axis] * merged[axis - 1] <=
+        (isRow ? kLongRow : builder.target.maxAxis))
       merged[axis] *= std::exchange(merged[axis - 1], 1);
   }
   if (std::optional<ScaledSum> sum = sumAsImage(builder, x, axes, demand)) {

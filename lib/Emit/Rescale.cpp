@@ -46,15 +46,24 @@ static Value emit(Builder &builder, Value input, const Rescale &rescale) {
       rescale.outputUnsigned);
 }
 
-/// Gives all channels the shortest shift, if that moves no result by more than
-/// `error`. An NPU then needs a single multiplication.
+/// Gives all channels one shift, if that moves no result of `bits` bits by more
+/// than its multiplier may. An NPU then needs a single multiplication.
 static bool shareShift(MutableArrayRef<Multiplier> multipliers, Interval input,
-                       double error) {
-  int shift = llvm::min_element(multipliers, [](Multiplier a, Multiplier b) {
-                return a.shift < b.shift;
-              })->shift;
-  if (input.magnitude() * pow2(-shift - 1) > error)
+                       unsigned bits, int preferredShift) {
+  int shift = Multiplier::kMaxShift;
+  // Larger inputs saturate in every channel.
+  double reach = 0;
+  for (Multiplier m : multipliers) {
+    shift = std::min(shift, m.shift);
+    reach = std::max(reach, std::min(input.magnitude(), pow2(bits) / m.gain()));
+  }
+  auto admits = [&](int each) {
+    return reach * pow2(-each - 1) <= budget::multiplierSteps(bits);
+  };
+  if (!admits(shift))
     return false;
+  if (admits(preferredShift))
+    shift = std::min(shift, preferredShift);
   for (Multiplier &m : multipliers)
     m = {std::llround(std::ldexp(m.gain(), shift)), shift};
   return true;
@@ -97,8 +106,9 @@ Codes Builder::rescale(Codes a, double zeroPoint,
   // The second stage after an int48 sum cannot fuse into the convolution.
   if (target.fusesResultRescale && !gain.isUniform() && a.bits() == 32 &&
       a.value.getDefiningOp<RescaleOp>() &&
-      shareShift(rescale.multipliers, input, budget::multiplierSteps(bits)) &&
-      target.costs.channelMultiply < target.costs.channelRescale &&
+      shareShift(rescale.multipliers, input, bits, target.maxMultiplyShift) &&
+      std::min(target.costs.channelMultiply, target.costs.stagedMultiply) <
+          target.costs.channelRescale &&
       input.magnitude() * gain.magnitude() < pow2(28)) {
     int shift = rescale.multipliers.front().shift;
     Codes scaled = multiply(a, (gain * pow2(shift)).rounded(), shift);

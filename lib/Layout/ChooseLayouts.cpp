@@ -18,6 +18,7 @@ struct ChooseLayoutsPass : impl::ChooseLayoutsBase<ChooseLayoutsPass> {
     bool changed = false;
     if (found->isCompiledByVela) {
       changed |= sweep(getOperation(), *found, expandDepthwise);
+      changed |= sweep(getOperation(), *found, hoistAboveConcat);
       changed |= replanMovement(getOperation(), *found);
       changed |= sweep(getOperation(), *found, speedUpConcat);
     }

@@ -9,6 +9,12 @@ Channels channelRange(int64_t first, int64_t count, int64_t step) {
                              [&](int64_t i) { return first + i * step; });
 }
 
+bool worksInAnyLayout(Operation *op) {
+  auto rescale = dyn_cast<RescaleOp>(op);
+  return (isa<TableOp, ClampOp>(op) || (rescale && !rescale.getPerChannel())) &&
+         bitsOf(op->getResult(0)) == bitsOf(op->getOperand(0));
+}
+
 static DenseIntElementsAttr denseValues(Value value) {
   auto constant = value.getDefiningOp<ConstOp>();
   return constant ? dyn_cast<DenseIntElementsAttr>(constant.getValues())
@@ -88,17 +94,22 @@ Codes Layer::applyTail(Builder &builder, Value sum,
   return Codes::unknown(sum);
 }
 
-Codes Layer::someChannels(Builder &builder, Value input, int64_t first,
-                          int64_t count) const {
-  StoredElements stored = *StoredElements::of(weights());
-  Shape size(stored.view.shape);
-  size[0] = count;
-  stored.view = stored.view.sliced({first, 0, 0, 0}, size);
+Codes Layer::someChannels(Builder &builder, Value input,
+                          ArrayRef<int64_t> channels) const {
+  StoredElements all = *StoredElements::of(weights());
+  Shape size(all.view.shape);
+  std::vector<char> bytes;
+  size[0] = 1;
+  for (int64_t channel : channels) {
+    StoredElements one = all;
+    one.view = all.view.sliced({channel, 0, 0, 0}, size);
+    llvm::append_range(bytes, one.packed());
+  }
+  size[0] = channels.size();
   auto op = cast<Conv2DOp>(conv);
-  return rebuild<Conv2DOp>(builder, input,
-                           builder.rawConstant(stored.packed(), size, 8),
-                           channelRange(first, count), op.getPad(),
-                           op.getStride(), op.getDilation());
+  return rebuild<Conv2DOp>(builder, input, builder.rawConstant(bytes, size, 8),
+                           channels, op.getPad(), op.getStride(),
+                           op.getDilation());
 }
 
 Codes selectByConvolution(Builder &builder, Codes image, int64_t taps,

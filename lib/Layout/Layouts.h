@@ -7,13 +7,17 @@
 
 namespace mlir::tosa_rescale::qdq {
 
-/// Writes a depthwise convolution that has few channels, or that multiplies them,
-/// as plain ones and data movement.
+/// Writes a depthwise convolution that has few channels, or that multiplies
+/// them, as plain ones and data movement.
 void expandDepthwise(Builder &builder, Operation *op);
 
 /// Replaces each chain of reshapes, transposes and slices under `root` by the
 /// cheapest passes with the same result. Returns whether it changed anything.
 bool replanMovement(Operation *root, const Target &target);
+
+/// Moves a table, a clamp or a rescale from a concat's result to its operands,
+/// where it can fuse into what makes them.
+void hoistAboveConcat(Builder &builder, Operation *op);
 
 /// Gives the operands that a concat would have to copy a faster op to do it.
 void speedUpConcat(Builder &builder, Operation *op);

@@ -195,6 +195,8 @@ struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
       TypeSwitch<Operation *>(op).Case<RescaleOp, TableOp, ClampOp>(
           [&](auto each) { Forms(builder).rewrite(each); });
     });
+    sweep(chainRescale);
+    sweep(stageConstants);
     if (!changed)
       markAllAnalysesPreserved();
   }

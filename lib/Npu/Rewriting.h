@@ -33,6 +33,13 @@ Codes widenByMultiply(Builder &builder, Value x, double zeroPoint,
 /// A copy of 8 or 16 bits by an elementwise op, which Vela cannot remove.
 Value throughMaximum(Builder &builder, Value value);
 
+/// Copies the broadcast constants of `op` to SRAM, where that is faster.
+void stageConstants(Builder &builder, Operation *op);
+
+/// Lets the rescale after a multiplication of int32 run on the elementwise
+/// unit.
+void chainRescale(Builder &builder, Operation *op);
+
 /// Calls `rewrite` on each op, with the builder set before it, and then erases
 /// what is dead. Returns whether it created an op.
 bool sweep(Operation *root, const Target &target,

@@ -49,7 +49,7 @@ struct Reshape : SelectionRule<tosa::ReshapeOp> {
   LogicalResult lower(Lowering &lowering, Builder &builder) override {
     ArrayRef<int64_t> from = shapeOf(op.getInput1()), to = shapeOf(op);
     ScaledSum x = lowering.lookUp(op.getInput1());
-    // A sum stays in flight as long as none of its terms has to be repeated.
+    // A sum keeps its terms, unless one of them would have to be repeated.
     SmallVector<std::optional<View>> views;
     for (const Term &term : x.terms)
       views.push_back(View::of(term.codes.shape(), from).reshaped(to));

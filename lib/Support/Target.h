@@ -17,16 +17,21 @@ struct Costs {
   double table = 0, tableAfterMaximum = 0;
   /// A per-channel rescale of int32, or a multiplication that does the same.
   double channelRescale = 0, channelMultiply = 0;
+  /// That multiplication, with its factors first copied out of flash.
+  double stagedMultiply = 0;
   /// A maximum of unequal scales in int32, or at the result's scale.
   double wideMaximum = 0, narrowMaximum = 0;
   /// A sum over height and width: reduce_sum, a pool, or two depthwise
   /// convolutions, of which the first sums strips and the second the rest.
   double reduceSum = 0, averagePool = 0, stripSum = 0, windowSum = 0;
+  /// The same by adding the halves of each axis until one element is left.
+  double halvedSum = 0;
   /// A maximum over the last axis: reduce_max, or max pools in stages.
   double reduceMax = 0, pooledMax = 0;
-  /// A transpose of the last two axes: of a square, with 4 channels in the result
-  /// or in the source, and of sides in the ratio 1 to 256.
-  double matrixTranspose = 0, thinResultTranspose = 0, thinSourceTranspose = 0, skewedTranspose = 0;
+  /// A transpose of the last two axes: of a square, with 4 channels in the
+  /// result or in the source, and of sides in the ratio 1 to 256.
+  double matrixTranspose = 0, thinResultTranspose = 0, thinSourceTranspose = 0,
+         skewedTranspose = 0;
   /// A transpose that moves the first of three axes to the end.
   double rotatingTranspose = 0;
   /// A copy into a concat: as it is, by a maximum that changes nothing, or by a
@@ -45,6 +50,9 @@ struct OpCosts {
 
 /// An Ethos-U stores and computes channels in groups of this many.
 constexpr int64_t kChannelGroup = 16;
+
+/// A last axis that is longer than this leaves an NPU too few rows to work on.
+constexpr int64_t kLongRow = 1024;
 
 constexpr int64_t kNoLimit = INT64_MAX;
 

@@ -8,6 +8,7 @@
 // and here one follows nearly every op. Nor does it pass a concat, a slice, a
 // pad or a reduction.
 
+#include "Composites/Composites.h"
 #include "Graph/Constants.h"
 #include "Graph/Elementwise.h"
 #include "Transforms/Stages.h"
@@ -85,7 +86,9 @@ OperandRange layoutFreeOperands(Operation *op) {
       llvm::all_of(op->getOperands(), [](Value operand) {
         return !isa<shapeType>(operand.getType()) || constantShape(operand);
       });
-  if (byShapes || isReduction(op) || isa<ReverseOp>(op))
+  // Rows along the last axis are fastest as they are.
+  bool hasOtherRows = isComposite(op) && axesOf(op) != ArrayRef<int64_t>(typeOf(op->getResult(0)).getRank() - 1);
+  if (byShapes || hasOtherRows || isReduction(op) || isa<ReverseOp>(op))
     return op->getOperands().take_front();
   return elementwiseOperands(op);
 }
@@ -240,6 +243,11 @@ private:
     copy->setOperands(operands);
     Value result = copy->getResult(0);
     result.setType(permutedType(result.getType(), inverse));
+    if (isComposite(op)) {
+      Shape axes = llvm::map_to_vector<4>(axesOf(op), [&](int64_t axis) { return invertPermutationVector(inverse)[axis]; });
+      llvm::sort(axes);
+      copy->setAttr("axes", builder.getDenseI64ArrayAttr(axes));
+    }
     if (copy->hasAttr("axis"))
       copy->setAttr("axis", builder.getI32IntegerAttr(
                                 invertPermutationVector(inverse)[axisOf(op)]));

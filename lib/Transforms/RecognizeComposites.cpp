@@ -12,6 +12,9 @@ using namespace tosa;
 
 namespace {
 
+/// Of TOSA's level 8K.
+constexpr size_t kMaxRank = 6;
+
 struct Normalization {
   Reduction over;
   bool centred;
@@ -109,6 +112,30 @@ std::optional<Normalization> matchNormalization(Operation *op,
   return llvm::all_equal(uses) ? std::optional(norm) : std::nullopt;
 }
 
+/// A group norm flattens its channels and pixels into one axis, which would tie it
+/// to one layout. This gives the rows their axes back, as [N, G, C / G, H, W].
+std::pair<Shape, Shape> unflattenRows(const Reduction &over) {
+  Shape shape(shapeOf(over.input));
+  auto reshape = over.input.getDefiningOp<ReshapeOp>();
+  if (!reshape || !typeOf(reshape.getInput1()).hasStaticShape() || over.axes != Shape{int64_t(shape.size()) - 1})
+    return {shape, over.axes};
+  Shape parts;
+  int64_t rest = shape.back();
+  for (int64_t size : llvm::reverse(shapeOf(reshape.getInput1())))
+    if (int64_t part = std::min(size, rest); part > 1) {
+      if (std::max(size, rest) % part)
+        return {shape, over.axes};
+      parts.insert(parts.begin(), part);
+      rest /= part;
+    }
+  if (shape.size() + parts.size() - 1 > kMaxRank)
+    return {shape, over.axes};
+  shape.pop_back();
+  Shape axes = llvm::to_vector<4>(llvm::seq<int64_t>(shape.size(), shape.size() + parts.size()));
+  shape.append(parts);
+  return {shape, axes};
+}
+
 /// Null if no group ends at `op`.
 Value createComposite(Operation *op, Constants &constants) {
   ImplicitLocOpBuilder builder(op->getLoc(), op);
@@ -117,12 +144,16 @@ Value createComposite(Operation *op, Constants &constants) {
       over && over->input.getType() == result.getType())
     return SoftmaxOp::create(builder, result.getType(), over->input,
                              over->axes);
-  if (auto norm = matchNormalization(op, constants);
-      norm && norm->over.input.getType() == result.getType())
-    return NormalizeOp::create(builder, result.getType(), norm->over.input,
-                               norm->over.axes, norm->centred,
-                               APFloat(norm->gain), APFloat(norm->epsilon),
-                               APFloat(norm->guard), norm->guardClamps);
+  auto reshaped = [&](Value value, ArrayRef<int64_t> shape) -> Value {
+    if (shapeOf(value) == shape)
+      return value;
+    return ReshapeOp::create(builder, typeOf(value).clone(shape), skip<ReshapeOp>(value), getTosaConstShape(builder, shape));
+  };
+  if (auto norm = matchNormalization(op, constants); norm && norm->over.input.getType() == result.getType()) {
+    auto [shape, axes] = unflattenRows(norm->over);
+    Value x = reshaped(norm->over.input, shape);
+    return reshaped(NormalizeOp::create(builder, x.getType(), x, axes, norm->centred, APFloat(norm->gain), APFloat(norm->epsilon), APFloat(norm->guard), norm->guardClamps), shapeOf(result));
+  }
   std::optional<Reduction> over = matchLogSumExp(op);
   if (!over || !typeOf(result).hasStaticShape())
     return nullptr;
@@ -131,10 +162,7 @@ Value createComposite(Operation *op, Constants &constants) {
     rows[axis] = 1;
   Value sum = LogSumExpOp::create(builder, typeOf(result).clone(rows),
                                   over->input, over->axes);
-  if (sum.getType() == result.getType())
-    return sum;
-  return ReshapeOp::create(builder, result.getType(), sum,
-                           getTosaConstShape(builder, shapeOf(result)));
+  return reshaped(sum, shapeOf(result));
 }
 
 /// Writes a composite op as float TOSA.
@@ -225,8 +253,12 @@ void recognizeComposites(func::FuncOp function) {
         constants.contains(op->getResult(0)) ||
         unquantized.contains(op->getResult(0)))
       return;
-    if (Value composite = createComposite(op, constants))
-      op->getResult(0).replaceAllUsesWith(composite);
+    Value composite = createComposite(op, constants);
+    if (!composite)
+      return;
+    // A reshape that follows need not pass through the flat shape.
+    op->getResult(0).replaceUsesWithIf(skip<ReshapeOp>(composite), [](OpOperand &use) { return isa<ReshapeOp>(use.getOwner()); });
+    op->getResult(0).replaceAllUsesWith(composite);
   });
 }
 

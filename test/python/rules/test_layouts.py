@@ -59,6 +59,18 @@ def test_attention_with_a_fused_projection(storage, batch, tokens):
 
 
 @pytest.mark.parametrize("storage", QUANTS)
+def test_slices_of_each_head_and_a_function_after_their_concat(storage):
+    g = Graph()
+    weight = g.weight(i8(g.rng.uniform(0.0005, 0.002, 120), axis=0), (120, 24))
+    fused = linear(g.input(QUANTS[storage], (50, 24)), weight).q(storage)
+    heads = fused.reshape(50, 3, 40)
+    parts = [heads.slice((0, 0, first), (50, 3, size)) for first, size in [(24, 16), (0, 24)]]
+    joined = concat([part.transpose(1, 0, 2) for part in parts], 2)
+    g.output(joined.op("tanh"), storage)
+    check(g, targets=NPUS)
+
+
+@pytest.mark.parametrize("storage", QUANTS)
 def test_an_image_of_few_channels_to_channels_last(storage):
     g = Graph()
     for shape in [(1, 3, 64, 64), (2, 2, 30, 50), (1, 4, 37, 41)]:

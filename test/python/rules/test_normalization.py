@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import Graph, check, i8, i16, i32, u8
+from support import Graph, check, compile_source, i8, i16, i32, u8
 from support.layers import (
     every_pair,
     group_norm,
@@ -95,6 +95,36 @@ def test_softmax_with_a_mask_that_is_an_input(form, masked, quant):
     else:
         scores = x + (1.0 - g.argument("i8", keep).cast("i1").cast("f32")) * masked
     g.output(softmax(scores, 2), PROBABILITY)
+    check(g)
+
+
+@pytest.mark.parametrize("length", [49, 512])
+def test_softmax_of_long_rows_with_a_bias_or_a_mask(length):
+    g = Graph()
+    x = telling_rows(g, i8(0.07, 5), length)
+    mask = g.input(i8(1.0), g.rng.random((1, length)) < 0.3)
+    for added in (g.rng.normal(size=(1, length)), mask * -1e9, mask * -100.0):
+        g.output(softmax(x + added, 1), PROBABILITY)
+    check(g)
+
+
+@pytest.mark.parametrize("groups", [1, 4, 32])
+@pytest.mark.parametrize("quant", [i8(0.04, -20), i16(0.0003)], ids=str)
+def test_group_norm_stays_channels_last(quant, groups):
+    g = Graph()
+    gain, shift = g.rng.normal(1, 0.3, (2, 1, 32, 1, 1))
+    for shape in [(1, 23, 24, 32), (2, 5, 3, 32)]:
+        value = group_norm(g.input(quant, shape).transpose(0, 3, 1, 2), groups)
+        g.output((value * gain + shift).transpose(0, 2, 3, 1), quant.storage)
+    assert "tosa.transpose" not in compile_source(g).mlir
+    check(g)
+
+
+@pytest.mark.parametrize("quant", [i8(0.04, -20), i16(0.0003)], ids=str)
+def test_a_norm_of_few_long_rows(quant):
+    g = Graph()
+    for shape in [(2, 6000), (1, 4099)]:
+        g.output(layer_norm(g.input(quant, shape), 1), quant.storage)
     check(g)
 
 
