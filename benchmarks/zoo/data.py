@@ -18,12 +18,17 @@ def checkpoint(repository: str) -> dict[str, Tensor]:
     return load_file(hf_hub_download(repository, "model.safetensors"))
 
 
+def normalized(pixels: Tensor) -> Tensor:
+    """From channels-first bytes to what an ImageNet model takes."""
+    return (pixels / 255 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+
+
 def photographs(count: int, side: int = 224) -> list[Tensor]:
     """Random square crops of scikit-learn's two photographs, normalized as for ImageNet."""
-    photos = [torch.tensor(pixels).permute(2, 0, 1) / 255 for pixels in load_sample_images().images]
+    photos = [torch.tensor(pixels).permute(2, 0, 1) for pixels in load_sample_images().images]
     crops = []
     for index in range(count):
-        photo = (photos[index % len(photos)] - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+        photo = normalized(photos[index % len(photos)])
         size = int(torch.randint(224, photo.shape[1], ()))
         top, left = (int(torch.randint(extent - size, ())) for extent in photo.shape[1:])
         crop = photo[None, :, top : top + size, left : left + size]

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from ..pytorch.capture import capture
 from ..sources import Source, read_program, sized_by
 from .ops import KEPT_WHOLE
-from .options import Options
+from .options import Options, by_module
 from .pipeline import run_stages
 from .ranges import Width
 
@@ -25,6 +25,8 @@ def quantize(
     target: str = "tosa",
     target_sqnr: float = 25.0,
     min_sqnr: float = 6.0,
+    max_slowdown: float | None = None,
+    weights: str | Mapping[str, str] = "int8",
     overrides: Mapping[str, Width] | None = None,
     state: Mapping[str, int | str] | None = None,
     verbose: bool = True,
@@ -37,11 +39,14 @@ def quantize(
         calibration: Typical inputs, each a tensor, a tuple of arguments or a dict of them. For a
             model with state they are consecutive frames, or several lists of those.
         activations: "int8", "int16", or "auto", which widens as little as it can to reach
-            `target_sqnr` or, failing that, to come within 2 dB of all-int16.
+            `target_sqnr` or to come within 2 dB of all-int16.
         target: What the result will be compiled for, which sets the cost of each int16 op.
         target_sqnr: In dB, against the float model, for each part of each output on each
             calibration sample. A result below it comes with a warning.
         min_sqnr: Below this, "auto" raises.
+        max_slowdown: A budget of NPU cycles, as a multiple of all-int8's. "auto" then gets the
+            best accuracy within it, by Vela's estimates.
+        weights: "int8" or "int4", or one of them for each of some modules.
         overrides: A width for each of these modules, named as by `named_modules()`, or tensors.
         state: For each input that is fed from the last frame, the index or key of its output.
             A buffer that the model updates needs no mention.
@@ -52,7 +57,15 @@ def quantize(
         InputError: The model, the calibration data or an option cannot be used.
         CompileError: The target cannot run some of the model's ops.
     """
-    options = Options(activations, target, target_sqnr, min_sqnr, overrides or {})
+    options = Options(
+        activations,
+        target,
+        target_sqnr,
+        min_sqnr,
+        overrides or {},
+        by_module(weights),
+        max_slowdown,
+    )
     given, calibration = sized_by(model, calibration)
     program = given if isinstance(given, torch.nn.Module) else read_program(given)
     with (

@@ -15,7 +15,7 @@ from ..pytorch.graphs import ancestors, is_float, placeholders_of, regions_of, r
 from ..pytorch.origins import describe
 from .calibrate import Observations
 from .convert import convert, float_name
-from .editing import variable_inputs
+from .editing import ungrouped, variable_inputs
 from .plan import Plan
 from .ranges import choose_ranges, lay_out
 from .weights import round_weights
@@ -44,8 +44,8 @@ def _name_of(diagnostic: Diagnostic) -> str:
     return float_name((diagnostic.op or "").rpartition("/")[2])
 
 
-def stretches_at(blamed: Sequence[Node], inner: set[Node]) -> set[Node]:
-    """The nodes left in float that lead to the blamed ones or on from them."""
+def stretches_at(blamed: Sequence[Node], inner: set[Node]) -> set[str]:
+    """Names the ops left in float that lead to the blamed ones or on from them."""
     found, pending = inner.intersection(blamed), list(blamed)
     while pending:
         node = pending.pop()
@@ -53,19 +53,19 @@ def stretches_at(blamed: Sequence[Node], inner: set[Node]) -> set[Node]:
         fresh = inner.intersection(neighbours) - found
         found |= fresh
         pending += fresh
-    return found
+    return {ungrouped(node.name) for node in found}
 
 
-def check_draft(module: GraphModule, observations: Observations, target: str) -> set[Node]:
-    """Compiles a rough int8 model. Returns the nodes of the stretches that cannot stay whole.
+def check_draft(module: GraphModule, observations: Observations, target: str) -> set[str]:
+    """Compiles a rough int8 model. Names the ops of the stretches that cannot stay whole.
 
     Raises a `CompileError` with every op that cannot compile however it is quantized.
     """
-    splits: set[Node] = set()
+    splits: set[str] = set()
     while True:
         layout = lay_out(module, (), observations, splits)
         choices = choose_ranges(layout, observations)
-        draft = convert(module, Plan(choices, round_weights(module, {}, choices, {})))
+        draft = convert(module, Plan(choices, round_weights(module, choices, {}, {})))
         refused = refusals(_flat_program(draft), target)
         if not (more := stretches_at(blamed_nodes(module, refused), layout.stretches.inner)):
             break

@@ -9,6 +9,7 @@ from ..pytorch.quantization import Quantization
 from .editing import add_call, add_constant, constant_of, copy_of, example, replace, shape_of
 from .plan import Plan
 from .regions import hoist_constants
+from .regrouping import REGROUPED
 from .weights import Weight
 
 _OPS = torch.ops.quantized_decomposed
@@ -28,7 +29,7 @@ def convert(module: GraphModule, plan: Plan) -> GraphModule:
         _quantize_layer(copies[layer], weight, activations[argument_of(layer, 0)].scale)
     for node, quantization in activations.items():
         if node.users or node.graph is module.graph:
-            _quantize_tensor(copies[node], quantization)
+            _note_channels(_quantize_tensor(copies[node], quantization), node, plan)
     for node in list(walk(converted)):
         if node.op == "get_attr" and not node.users:
             node.graph.erase_node(node)
@@ -40,7 +41,8 @@ def float_name(name: str) -> str:
     return name.removeprefix("quantize_").removeprefix("dequantize_")
 
 
-def _quantize_tensor(node: Node, quantization: Quantization) -> None:
+def _quantize_tensor(node: Node, quantization: Quantization) -> Node:
+    """Returns the node of its codes."""
     users, arguments = list(node.users), quantization.arguments
     before = node.next
     while before.op == "placeholder":
@@ -56,6 +58,21 @@ def _quantize_tensor(node: Node, quantization: Quantization) -> None:
     real.meta["val"] = example(shape_of(node))
     for user in users:
         user.replace_input_with(node, real)
+    return codes
+
+
+def _note_channels(codes: Node, node: Node, plan: Plan) -> None:
+    """Tells `verify` how the tensor differs from the float model's: None if not by channel."""
+    if REGROUPED in node.meta:
+        codes.meta["custom"] = {"channels": None}
+    elif node in plan.affines:
+        axis, gain, offset = plan.affines[node]
+        channels = {
+            "axis": axis % len(shape_of(node)),
+            "gain": gain.tolist(),
+            "offset": offset.tolist(),
+        }
+        codes.meta["custom"] = {"channels": channels}
 
 
 def _quantize_layer(layer: Node, weight: Weight, input_scale: float) -> None:

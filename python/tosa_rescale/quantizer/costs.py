@@ -16,19 +16,22 @@ from .ops import (
 )
 from .placement import Site
 
+# What Vela estimates for starting one more op and loading its table.
+CYCLES_PER_OP = 700
+
 
 def widening_cost(site: Site, target: Target) -> float:
     """The cycles that int16 adds to the ops that read the site, and to writing it."""
     narrow, wide = target.int8_costs, target.int16_costs
     users = dict.fromkeys(user for node in site.nodes for user in node.users)
-    reading = sum(_cycles(user, wide) - _cycles(user, narrow) for user in users)
+    reading = sum(cycles_of(user, wide) - cycles_of(user, narrow) for user in users)
     # An int8 function or rescale is free after a layer. In int16 it is a pass of its own.
     functions = [x for x in users if is_elementwise(x) and len(variable_inputs(x)) == 1]
     passes = sum(shape_of(node).numel() for node in (*site.sources, *functions))
-    return 1 + max(reading, 0) + passes * wide.function
+    return CYCLES_PER_OP + max(reading, 0) + passes * wide.function
 
 
-def _cycles(node: Node, costs: OpCosts) -> float:
+def cycles_of(node: Node, costs: OpCosts) -> float:
     if op_of(node) in MATMULS:
         return products_of(node) * costs.matmul
     if op_of(node) in LAYERS:

@@ -100,6 +100,15 @@ def copy_of(module: GraphModule, copies: dict[Node, Node]) -> GraphModule:
     return GraphModule(attributes, graph)
 
 
+def grouped(name: str, index: int) -> str:
+    """The name of the op that does the named one's work for one group of channels."""
+    return f"{name}_group{index}"
+
+
+def ungrouped(name: str) -> str:
+    return re.sub(r"_group\d+(_gain)?$", "", name)
+
+
 def variable_inputs(node: Node) -> list[Node]:
     return [operand for operand in node.all_input_nodes if operand.op != "get_attr"]
 

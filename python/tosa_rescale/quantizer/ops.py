@@ -11,34 +11,34 @@ from ..pytorch.graphs import argument_of, op_of
 aten = torch.ops.aten
 
 
-def _named(names: str) -> frozenset[Any]:
+def named(names: str) -> frozenset[Any]:
     return frozenset(getattr(aten, name) for name in names.split())
 
 
-TRANSPOSED_CONVOLUTIONS = _named("conv_transpose1d conv_transpose2d conv_transpose3d")
-LAYERS = _named("linear conv1d conv2d conv3d") | TRANSPOSED_CONVOLUTIONS
-MATMULS = _named("matmul mm bmm")
-NORMS = _named("layer_norm group_norm rms_norm")
-SOFTMAXES = _named("softmax log_softmax")
-STATISTICS = _named("mean sum var")
-MAXIMA = _named("amax argmax max")
-CLAMPS = _named("relu relu6 hardtanh clamp clamp_min clamp_max")
-COMPARISONS = _named("eq ne lt le gt ge")
-LOOKUPS = _named("embedding index index_select gather")
+TRANSPOSED_CONVOLUTIONS = named("conv_transpose1d conv_transpose2d conv_transpose3d")
+LAYERS = named("linear conv1d conv2d conv3d") | TRANSPOSED_CONVOLUTIONS
+MATMULS = named("matmul mm bmm")
+NORMS = named("layer_norm group_norm rms_norm")
+SOFTMAXES = named("softmax log_softmax")
+STATISTICS = named("mean sum var")
+MAXIMA = named("amax argmax max")
+CLAMPS = named("relu relu6 hardtanh clamp clamp_min clamp_max")
+COMPARISONS = named("eq ne lt le gt ge")
+LOOKUPS = named("embedding index index_select gather")
 
-_ACTIVATIONS = _named(
+_ACTIVATIONS = named(
     "elu gelu hardsigmoid hardswish leaky_relu log_sigmoid masked_fill mish prelu silu softplus"
 )
-_UNTAGGED_ELEMENTWISE = _ACTIVATIONS | CLAMPS | _named("_to_copy")
-_RESAMPLERS = _named(
+_UNTAGGED_ELEMENTWISE = _ACTIVATIONS | CLAMPS | named("_to_copy")
+_RESAMPLERS = named(
     "max_pool1d max_pool2d adaptive_max_pool2d upsample_nearest1d upsample_nearest2d"
     " upsample_linear1d upsample_bilinear2d"
 )
-_AVERAGES = _named("avg_pool1d avg_pool2d adaptive_avg_pool1d adaptive_avg_pool2d")
+_AVERAGES = named("avg_pool1d avg_pool2d adaptive_avg_pool1d adaptive_avg_pool2d")
 
 # Ops whose results lie among, or between, the values of their first operand.
 RANGE_PRESERVING = (
-    _named(
+    named(
         "clone reshape permute transpose expand squeeze unsqueeze slice select repeat flip"
         " split_with_sizes amax amin max min reflection_pad1d reflection_pad2d replication_pad2d"
     )
@@ -50,7 +50,7 @@ RANGE_PRESERVING = (
 # Ops that are not decomposed to core ATen, which would lose a layer's or a function's outline.
 KEPT_WHOLE = (
     LAYERS | MATMULS | NORMS | SOFTMAXES | STATISTICS | CLAMPS | _ACTIVATIONS | _RESAMPLERS
-) | (_AVERAGES | _named("select_scatter slice_scatter"))
+) | (_AVERAGES | named("select_scatter slice_scatter"))
 
 
 def is_elementwise(node: Node) -> bool:

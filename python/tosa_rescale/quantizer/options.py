@@ -3,13 +3,16 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
 
 from ..errors import InputError
+from ..extras import explain_missing_extra
 from ..native import TARGETS
 from ..options import require_choice
 from .ranges import Width
 
 _WIDTHS = ("int8", "int16")
+_WEIGHT_WIDTHS = ("int8", "int4")
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,8 @@ class Options:
     target_sqnr: float
     min_sqnr: float
     overrides: Mapping[str, Width]
-    max_slowdown: float | None = None
+    weights: Mapping[str, str]  # The empty name is the whole model's.
+    max_slowdown: float | None
 
     def __post_init__(self) -> None:
         require_choice("activations", self.activations, ("auto", *_WIDTHS))
@@ -28,6 +32,24 @@ class Options:
             if not _is_number(value := getattr(self, name)):
                 raise InputError(f"{name} must be a number of decibels, not {value!r}")
         _check_by_name("overrides", self.overrides, _WIDTHS)
+        _check_by_name("weights", self.weights, _WEIGHT_WIDTHS)
+        if self.max_slowdown is not None:
+            self._check_budget(self.max_slowdown)
+
+    def _check_budget(self, slowdown: float) -> None:
+        if not _is_number(slowdown) or not 1 <= slowdown < math.inf:
+            raise InputError(f"max_slowdown must be a finite number from 1 up, not {slowdown!r}")
+        if self.activations != "auto":
+            raise InputError(f"max_slowdown has no widths to choose in {self.activations}")
+        with explain_missing_extra():
+            import_module("ethosu")
+
+
+def by_module(weights: str | Mapping[str, str]) -> Mapping[str, str]:
+    if not isinstance(weights, str):
+        return weights
+    require_choice("weights", weights, _WEIGHT_WIDTHS)
+    return {"": weights}
 
 
 def _is_number(value: object) -> bool:

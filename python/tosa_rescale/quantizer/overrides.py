@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 from ..errors import InputError
 from ..pytorch.graphs import is_float, walk
 from ..pytorch.origins import origin_of
-from .editing import module_paths
+from .editing import module_paths, ungrouped
 from .placement import Site
 from .ranges import Width
 
@@ -20,7 +20,7 @@ def names_in(module: GraphModule) -> set[str]:
 
 def check_names(option: str, names: Iterable[str], known: set[str]) -> None:
     for name in names:
-        if not any(_is_within(path, name) for path in known):
+        if not any(_is_within(path, ungrouped(name)) for path in known):
             hint = "".join(f": did you mean {x!r}?" for x in get_close_matches(name, known, 1))
             raise InputError(f"{option} names {name!r}, but no such module or tensor runs{hint}")
 
@@ -28,6 +28,7 @@ def check_names(option: str, names: Iterable[str], known: set[str]) -> None:
 def named_nodes(module: GraphModule, name: str) -> list[Node]:
     """The ops of the module of that name, or else the tensor."""
     nodes = [node for node in walk(module) if node.op in ("call_function", "placeholder")]
+    name = ungrouped(name)
     ops = (node for node in nodes if node.op == "call_function")
     inside = [x for x in ops if not name or any(_is_within(path, name) for path in module_paths(x))]
     return inside or [node for node in nodes if name in _tensor_names(node)]

@@ -8,17 +8,18 @@ from torch.fx import Node
 
 from ..native import TARGETS
 from ..pytorch.capture import Captured
+from .budget import widen_within_budget
 from .calibrate import Observations, calibrate
 from .compilability import blamed_nodes, check_draft, refusal_error, refusals, stretches_at
 from .convert import convert
-from .improve import improve
+from .improve import Draft, draft_of, improve, with_corrected_biases
 from .model import Model
 from .options import Options
 from .overrides import check_names, names_in, pinned_widths
 from .placement import Site
 from .plan import Plan
 from .prepare import prepare, run_float_model
-from .ranges import Layout, lay_out
+from .ranges import Layout, Width, lay_out
 from .regions import name_modules_in_regions
 from .screening import check_finite, check_inputs_vary, find_outliers
 from .search import widen_to_target
@@ -41,7 +42,9 @@ def run_stages(captured: Captured, options: Options, progress: Progress) -> Resu
     name_modules_in_regions(module)
     names = names_in(module)
     original = prepare(captured)
-    check_names("overrides", options.overrides, names | names_in(module))
+    names |= names_in(module)
+    check_names("overrides", options.overrides, names)
+    check_names("weights", options.weights, names)
     first = calibrate(module, [(0, captured.frames[0])]).observations
     splits = check_draft(module, first, options.target)
 
@@ -66,35 +69,52 @@ def _quantize(
     captured: Captured,
     model: Model,
     observations: Observations,
-    splits: set[Node],
+    splits: set[str],
     options: Options,
     progress: Progress,
 ) -> Result:
     """Where the compiler cannot keep its bounds, quantizes inside the stretch, or else narrows."""
     while True:
-        layout = lay_out(model.module, model.state, observations, splits)
-        check_finite(model, layout.sites, observations, layout.masks)
+        draft = draft_of(model, observations, splits)
+        check_finite(model, draft.layout.sites, observations, draft.layout.masks)
         progress.set_description("improving")
-        improved = improve(model, layout, observations)
-        pinned = pinned_widths(model.module, layout.sites, options.overrides)
+        draft = improve(draft, splits, options)
+        module, layout = draft.model.module, draft.layout
+        pinned = pinned_widths(module, layout.sites, options.overrides)
         while True:
             progress.set_description("choosing widths")
-            widths = {site: pinned.get(site, options.activations) for site in layout.sites}
-            free = [site for site, width in widths.items() if width == "auto"]
-            plan = improved.widened(site for site, width in widths.items() if width == "int16")
-            if free:
-                target = TARGETS[options.target]
-                plan = widen_to_target(model, plan, free, target, options.target_sqnr)
-            program = captured.export(convert(model.module, plan))
+            plan, unneeded = _choose_widths(captured, draft, pinned, options)
+            plan = with_corrected_biases(draft.model, plan, options)
+            program = captured.export(convert(module, plan))
             if not (refused := refusals(program, options.target)):
-                return Result(program, *judge(model, plan, free, options))
-            blamed = blamed_nodes(model.module, refused)
+                return Result(program, *judge(draft.model, plan, unneeded, options))
+            blamed = blamed_nodes(module, refused)
             if more := stretches_at(blamed, layout.stretches.inner):
                 splits = splits | more
                 break
             if not (narrowed := _wide_sites_at(blamed, layout, plan)):
-                raise refusal_error(model.module, refused, options.target)
+                raise refusal_error(module, refused, options.target)
             pinned |= dict.fromkeys(narrowed, "int8")
+
+
+def _choose_widths(
+    captured: Captured, draft: Draft, pinned: dict[Site, Width], options: Options
+) -> tuple[Plan, list[Site]]:
+    """The plan, and the sites that would be wide in it if that had helped."""
+    model = draft.model
+    widths = {site: pinned.get(site, options.activations) for site in draft.layout.sites}
+    free = [site for site, width in widths.items() if width == "auto"]
+    plan = draft.plan.widened(site for site, width in widths.items() if width == "int16")
+    if options.max_slowdown is not None:
+
+        def export(plan: Plan) -> ExportedProgram:
+            return captured.export(convert(model.module, plan))
+
+        budget = options.max_slowdown
+        return widen_within_budget(model, plan, free, options.target, budget, export), []
+    if free:
+        plan = widen_to_target(model, plan, free, TARGETS[options.target], options.target_sqnr)
+    return plan, free
 
 
 def _wide_sites_at(blamed: list[Node], layout: Layout, plan: Plan) -> list[Site]:

@@ -97,7 +97,7 @@ def _moved_tensor(node: Node) -> Any:
 def _meeting_values(node: Node) -> list[list[Any]]:
     """Lists of values that become one tensor, and so need no rescale if quantized alike."""
     if op_of(node) is aten.cat:
-        return [[node, *(part for part in node.all_input_nodes if part.op == "get_attr")]]
+        return [[node, *filter(only_user, node.all_input_nodes)]]
     if not (regions := regions_of(node)):
         return []
     if node.target is WHILE_LOOP:

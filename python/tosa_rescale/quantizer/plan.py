@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from torch import Tensor
 from torch.fx import Node
@@ -13,13 +14,24 @@ from .ranges import Choices
 from .weights import Weight
 
 
+class Affine(NamedTuple):
+    """The tensor holds gain * x + offset along the axis, where x is the float model's."""
+
+    axis: int
+    gain: Tensor
+    offset: Tensor
+
+
 @dataclass(frozen=True)
 class Plan:
-    """`weights` is keyed by layer. `constants` has new float values for the graph's constants."""
+    """`weights` is keyed by layer. `constants` has new float values for the graph's constants,
+    under which each of the tensors in `affines` is no longer the float model's own.
+    """
 
     choices: Choices
     weights: Mapping[Node, Weight]
     constants: Mapping[Node, Tensor] = field(default_factory=dict)
+    affines: Mapping[Node, Affine] = field(default_factory=dict)
     wide: frozenset[Site] = frozenset()
 
     def quantization_of(self, site: Site) -> Quantization:

@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 
 from ..pytorch.accuracy import Reference
 from ..pytorch.capture import Captured
-from ..pytorch.graphs import is_float, results_of
+from ..pytorch.graphs import floats_behind, results_of
 from ..pytorch.interpreter import Visit, execute
 from ..pytorch.samples import Frame
 from ..pytorch.state import Feedback, closed_loop
@@ -88,10 +88,4 @@ def _measured_nodes(module: GraphModule, state: Sequence[Feedback]) -> list[Node
     """
     results, fed_back = results_of(module), {feedback.output for feedback in state}
     own = [result for index, result in enumerate(results) if index not in fed_back]
-    found: dict[Node, None] = {}
-    pending = [result for result in reversed(own or results) if isinstance(result, Node)]
-    while pending:
-        if (node := pending.pop()) not in found:
-            found[node] = None
-            pending += [] if is_float(node) else node.all_input_nodes
-    return [node for node in found if is_float(node) and node.op != "get_attr"]
+    return floats_behind(own or results)

@@ -13,7 +13,7 @@ from ..pytorch.graphs import is_float, op_of, walk
 from ..pytorch.quantization import Quantization
 from ..pytorch.state import Feedback
 from .calibrate import Observations
-from .editing import constant_of, scalar_of
+from .editing import constant_of, scalar_of, ungrouped
 from .masks import NEGLIGIBLE_LOGIT, Masks
 from .ops import COMPARISONS
 from .placement import Site, place
@@ -38,11 +38,14 @@ class Layout:
 
 
 def lay_out(
-    module: GraphModule, state: tuple[Feedback, ...], observations: Observations, splits: Set[Node]
+    module: GraphModule, state: tuple[Feedback, ...], observations: Observations, splits: Set[str]
 ) -> Layout:
+    """`splits` names the ops that are quantized even inside a stretch."""
     nodes = list(walk(module))
     masks = Masks(nodes, observations)
-    stretches = Stretches(nodes, masks.masked_scores, splits)
+    stretches = Stretches(
+        nodes, masks.masked_scores, {x for x in nodes if ungrouped(x.name) in splits}
+    )
     return Layout(place(module, state, masks, stretches.inner), masks, stretches)
 
 
@@ -62,7 +65,7 @@ def _quantizations(
         site, observations, layout.stretches, headroom * low, headroom * high, 2**16
     )
     return {
-        "int8": asymmetric_int8(*narrow, exact),
+        "int8": _asymmetric_int8(*narrow, exact),
         "int16": Quantization.per_tensor(_scale(max(-low, high) / 32767, exact), 0, torch.int16),
     }
 
@@ -100,10 +103,13 @@ def _scale(least: float, exact: bool) -> float:
     return float(torch.tensor(scale, dtype=torch.float32))
 
 
-def asymmetric_int8(low: float, high: float, exact: bool = False) -> Quantization:
-    codes_below_zero = min(max(round(255 * low / (low - high)), low < 0), 255 - (high > 0))
-    least = max(-low / max(codes_below_zero, 1), high / max(255 - codes_below_zero, 1))
-    return Quantization.per_tensor(_scale(least, exact), int(codes_below_zero) - 128, torch.int8)
+def _asymmetric_int8(low: float, high: float, exact: bool) -> Quantization:
+    def least_scale(negative_codes: int) -> float:
+        return max(-low / max(negative_codes, 1), high / max(255 - negative_codes, 1))
+
+    ideal = min(max(255 * low / (low - high), low < 0), 255 - (high > 0))
+    codes = min(math.floor(ideal), math.ceil(ideal), key=least_scale)
+    return Quantization.per_tensor(_scale(least_scale(codes), exact), codes - 128, torch.int8)
 
 
 def _without_flat_ends(

@@ -1,9 +1,9 @@
 """Chooses the sites to widen to int16: those that buy the most accuracy for their cycles."""
 
 import bisect
+import itertools
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 from torch.fx import Node
 
@@ -14,22 +14,19 @@ from .editing import shape_of
 from .model import Clip, Model, numbers_of
 from .placement import Site
 from .plan import Plan
-from .sensitivity import backward_passes, harm_of
-from .simulation import noise_by_frame, noise_of, rounding_of
+from .sensitivity import backward_passes, harm_of, in_float
+from .simulation import noise_by_frame, noise_of, noise_ratio, rounding_of
 
-# Where the target is out of reach, the search settles for this much less than all-int16.
+# Unless the target is lower, the search settles for this much less than all-int16.
 _CEILING_MARGIN_DB = 2.0
 # The search runs on the hardest clips, and on no more frames of them than this.
 _SEARCH_CLIPS, _SEARCH_FRAMES = 12, 256
+_RANKING_CLIPS = 8
 # How much simulation to spend on narrowing again, and a core's seconds for each kind of work.
 # They are constants so that the result does not depend on the machine.
 _NARROWING_SECONDS = 8.0
 _SECONDS_PER_OP, _SECONDS_PER_ELEMENT, _SECONDS_PER_PRODUCT = 5e-5, 3e-9, 3e-11
 _MOST_NARROWING_TRIALS = 96
-
-
-def noise_ratio(decibels: float) -> float:
-    return float(10 ** (-torch.tensor(decibels, dtype=torch.float64) / 10))
 
 
 def widen_to_target(
@@ -42,7 +39,7 @@ def widen_to_target(
         return plan
     # Each part has its own goal, so that one which int16 cannot help does not lower the others'.
     ceiling = noise_of(model, plan.widened(free), model.recordings).amax(0)
-    allowed = torch.where(ceiling <= wanted, wanted, ceiling / noise_ratio(_CEILING_MARGIN_DB))
+    allowed = (ceiling / noise_ratio(_CEILING_MARGIN_DB)).clamp(min=wanted)
     if not (noise > allowed).any():
         return plan
     excess = (noise / allowed).nan_to_num(0)
@@ -107,7 +104,11 @@ def rank_sites(
         return choices["int8"].round(value).sub_(choices["int16"].round(value))
 
     emphasis = excess.amax(0).clamp(max=1) ** 2
-    harm = harm_of(backward_passes(model, plan.constants, clips, owners, emphasis), owners, removed)
+    passes = itertools.chain.from_iterable(
+        backward_passes(model, point, clips[:_RANKING_CLIPS], owners, emphasis, _RANKING_CLIPS)
+        for point in (in_float(plan.constants), rounding_of(plan))
+    )
+    harm = harm_of(passes, owners, removed)
     return sorted(sites, key=lambda site: -harm[site] / widening_cost(site, target))
 
 

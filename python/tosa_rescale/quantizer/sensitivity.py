@@ -7,12 +7,13 @@ outputs' derivative by it. One backward pass gives vJ for every tensor at once.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
+from ..pytorch.interpreter import Visit
 from .model import Clip, Model, spread, windows
 from .simulation import run_clip
 
@@ -20,7 +21,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 _MOST_CLIPS = 32
 # How far an error is followed through the state.
-_LONGEST_CLIP = 16
+LONGEST_CLIP = 16
 # Where the derivative is zero, as behind a comparison, a tensor's own noise still ranks it.
 _OWN_NOISE_WEIGHT = 1e-6
 
@@ -33,47 +34,77 @@ class Slope(NamedTuple):
     gradient: Tensor
 
 
+class _Replace(torch.autograd.Function):
+    """Gives its second operand, with the derivative of its first."""
+
+    @staticmethod
+    def forward(context: Any, value: Tensor, replacement: Tensor) -> Tensor:
+        return replacement
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return gradients[0], None
+
+
+_replace: Callable[[Tensor, Tensor], Tensor] = _Replace.apply
+
+
+def in_float(constants: Mapping[Node, Tensor]) -> Visit:
+    return constants.get
+
+
 def backward_passes(
     model: Model,
-    constants: Mapping[Node, Tensor],
+    point: Visit,
     clips: Sequence[Clip],
     watched: Collection[Node],
     emphasis: Tensor | None = None,
     fewest: int = 16,
 ) -> Iterator[list[Slope]]:
-    """Each pass over a clip of the float model. `emphasis` weighs the parts of the outputs."""
+    """Each pass over a clip. `emphasis` weighs the parts of the outputs.
+
+    `point` sets the values at which the derivative is taken, and counts as having a slope of 1.
+    The float model's derivative is blind to a value that leaves a flat part, as of a saturated
+    gate, once it is clipped. The quantized model's is not.
+    """
     generator = torch.Generator().manual_seed(0)
-    clips = spread(windows(clips, _LONGEST_CLIP), _MOST_CLIPS)
+    clips = spread(windows(clips, LONGEST_CLIP), _MOST_CLIPS)
     repeats = math.ceil(fewest / len(clips))
     for clip in clips:
-        outputs, taps = _run_with_taps(model, constants, clip, watched, emphasis)
+        outputs, taps = _run_with_taps(model, point, clip, watched, emphasis)
         for repeat in range(repeats if taps else 0):
             signs = torch.randint(2, outputs.shape, generator=generator) * 2.0 - 1
-            values = [value for _, value in taps]
-            gradients = _gradients(outputs, values, signs, keep=repeat + 1 < repeats)
+            results = [result for _, _, result in taps]
+            gradients = _gradients(outputs, results, signs, keep=repeat + 1 < repeats)
             yield [
-                Slope(node, value.detach(), gradient)
-                for (node, value), gradient in zip(taps, gradients, strict=True)
+                Slope(node, value, gradient)
+                for (node, value, _), gradient in zip(taps, gradients, strict=True)
             ]
 
 
 def _run_with_taps(
     model: Model,
-    constants: Mapping[Node, Tensor],
+    point: Visit,
     clip: Clip,
     watched: Collection[Node],
     emphasis: Tensor | None,
-) -> tuple[Tensor, list[tuple[Node, Tensor]]]:
-    """The clip's outputs, each relative to its signal, and every value of the watched nodes."""
-    taps: list[tuple[Node, Tensor]] = []
+) -> tuple[Tensor, list[tuple[Node, Tensor, Tensor]]]:
+    """The clip's outputs, each relative to its signal, and the watched values before and
+    after `point`.
+    """
+    taps: list[tuple[Node, Tensor, Tensor]] = []
 
     def tap(node: Node, value: Tensor) -> Tensor:
-        value = constants.get(node, value)
-        value = value.detach() if node.op == "get_attr" else value
+        given = value.detach()
+        result = point(node, given)
+        if node.op == "get_attr":
+            given = result = result.detach()
+        elif value.requires_grad:
+            result = value.view_as(value) if result is given else _replace(value, result)
         if node in watched:
-            value = value.view_as(value) if value.requires_grad else value.detach().requires_grad_()
-            taps.append((node, value))
-        return value
+            result = result if result.requires_grad else result.detach().requires_grad_()
+            taps.append((node, given, result))
+        return result
 
     with torch.enable_grad():
         outputs = [

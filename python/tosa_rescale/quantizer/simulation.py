@@ -17,6 +17,10 @@ from .plan import Plan
 from .prepare import run_measuring
 
 
+def noise_ratio(decibels: float) -> float:
+    return float(10 ** (-torch.tensor(decibels, dtype=torch.float64) / 10))
+
+
 def rounding_of(plan: Plan) -> Visit:
     """Turns each value of the float graph into the quantized model's."""
     constants = plan.rounded_constants()

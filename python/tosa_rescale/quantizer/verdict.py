@@ -16,7 +16,7 @@ from .ops import aten
 from .options import Options
 from .placement import Site
 from .plan import Plan
-from .sensitivity import backward_passes, harm_of
+from .sensitivity import backward_passes, harm_of, in_float
 from .simulation import accuracy_of, noise_of
 from .weights import by_channel
 
@@ -87,7 +87,7 @@ def _limiting_tensor(model: Model, plan: Plan, accuracy: Accuracy, noise: Tensor
     [recording] = (clip for clip in model.recordings if accuracy.sample in clip)
     clip = range(max(recording[0], accuracy.sample - _FRAMES_BEHIND), accuracy.sample + 1)
     emphasis = (noise == noise.max()).float()
-    passes = backward_passes(model, plan.constants, [clip], owners, emphasis, fewest=4)
+    passes = backward_passes(model, in_float(plan.constants), [clip], owners, emphasis, fewest=4)
     harm = harm_of(passes, owners, error_of)
     return max(harm, key=harm.__getitem__)
 

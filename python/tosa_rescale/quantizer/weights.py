@@ -1,7 +1,7 @@
 """Rounds each layer's weights, and corrects its bias for the error that this makes."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,12 +10,16 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from ..pytorch.graphs import argument_of, op_of, walk
+from .compensation import compensated_codes
 from .editing import constant_of
 from .layer_inputs import LayerInput
 from .ops import LAYERS, TRANSPOSED_CONVOLUTIONS, channel_axis, groups_of
 from .ranges import Choices
 
-WEIGHT_LIMIT = 127
+INT8_LIMIT, INT4_LIMIT = 127, 7
+_SCALE_SHARES = torch.linspace(1, 0.4, 13)
+# Of a weight whose input never varied, as a share of the mean.
+_LEAST_IMPORTANCE = 0.1
 # A dead channel's scale would otherwise be zero.
 _WIDEST_SCALE_RATIO = 2.0**16
 
@@ -43,30 +47,39 @@ def operand_of(layer: Node, index: int, constants: Mapping[Node, Tensor]) -> Any
     return constants[operand] if operand in constants else constant_of(operand)
 
 
-def round_weights(
-    module: GraphModule,
-    constants: Mapping[Node, Tensor],
-    choices: Choices,
-    inputs: Mapping[Node, LayerInput],
-) -> dict[Node, Weight]:
-    finest_steps = {node: x["int16"].scale for site, x in choices.items() for node in site.nodes}
+def layers_by_weight(module: GraphModule) -> list[list[Node]]:
+    """Layers that share their weights, as those of an unrolled recurrence do, are in one list."""
     uses: dict[tuple[Any, ...], list[Node]] = {}
     for layer in layers_of(module):
-        values = operand_of(layer, 1, constants)
+        values = operand_of(layer, 1, {})
         identity = (values.data_ptr(), values.shape, values.stride(), _scale_axis(layer))
         uses.setdefault(identity, []).append(layer)
+    return list(uses.values())
+
+
+def round_weights(
+    module: GraphModule,
+    choices: Choices,
+    constants: Mapping[Node, Tensor],
+    inputs: Mapping[Node, LayerInput],
+    narrow: Collection[Node] = (),
+    compensate: bool = False,
+) -> dict[Node, Weight]:
+    """To int4 for the `narrow` layers. Those that have `inputs` get their bias corrected."""
+    finest_steps = {node: x["int16"].scale for site, x in choices.items() for node in site.nodes}
     weights = {}
-    for layers in uses.values():
-        values = operand_of(layers[0], 1, constants)
+    for layers in layers_by_weight(module):
+        first, values = layers[0], operand_of(layers[0], 1, constants)
         biases = [operand_of(layer, 2, constants) for layer in layers]
         floors = [
             _least_scales(bias, finest_steps[argument_of(layer, 0)])
             for layer, bias in zip(layers, biases, strict=True)
         ]
-        weight = _round(values, _scale_axis(layers[0]), functools.reduce(torch.maximum, floors))
+        limit = INT4_LIMIT if all(layer in narrow for layer in layers) else INT8_LIMIT
+        seen = inputs.get(first) if compensate else None
+        weight = _round(first, values, limit, functools.reduce(torch.maximum, floors), seen)
         for layer, bias in zip(layers, biases, strict=True):
-            # A weight with several uses is an unrolled recurrence, with few samples for each.
-            if len(layers) == 1 and bias is not None and layer in inputs:
+            if bias is not None and layer in inputs:
                 bias = bias + _mean_result(layer, inputs[layer].mean, values - weight.values)
             weights[layer] = replace(weight, bias=bias)
     return weights
@@ -84,13 +97,45 @@ def _scale_axis(layer: Node) -> int | None:
     return 1 if groups_of(layer) == 1 else None
 
 
-def _round(values: Tensor, axis: int | None, least_scales: Tensor) -> Weight:
-    peaks = (values[None] if axis is None else values.movedim(axis, 0)).flatten(1).abs().amax(1)
-    scales = peaks.clamp(min=(float(peaks.max()) or 1.0) / _WIDEST_SCALE_RATIO) / WEIGHT_LIMIT
+def _round(
+    layer: Node, values: Tensor, limit: int, least_scales: Tensor, seen: LayerInput | None
+) -> Weight:
+    """To the nearest codes, or with compensation for inputs like those `seen`."""
+    axis = _scale_axis(layer)
+    rows = values.reshape(1, -1) if axis is None else by_channel(values, axis)
+    peaks = rows.abs().amax(1)
+    scales = peaks.clamp(min=(float(peaks.max()) or 1.0) / _WIDEST_SCALE_RATIO) / limit
+    covariance = seen.covariance() if seen else None
+    if limit < INT8_LIMIT:
+        scales = _clipping_scales(rows, scales, limit, groups_of(layer), covariance)
     scales = torch.maximum(scales, least_scales.max() if axis is None else least_scales)
-    steps = scales.view([-1 if index == axis else 1 for index in range(values.dim())])
-    codes = (values / steps).round().clamp(-WEIGHT_LIMIT, WEIGHT_LIMIT).contiguous()
-    return Weight(codes.to(torch.int8), scales, axis, WEIGHT_LIMIT, codes * steps)
+    step = scales.view([-1 if index == axis else 1 for index in range(values.dim())])
+    if seen and covariance is not None:
+        steps = (values / step).reshape(groups_of(layer), -1, rows.shape[1])
+        codes, factors = compensated_codes(steps, covariance, seen.patches, limit)
+        codes, scales = codes.reshape(values.shape), scales * factors.flatten()
+        step = scales.view_as(step)
+    else:
+        codes = (values / step).round_().clamp_(-limit, limit)
+    codes = codes.contiguous()
+    return Weight(codes.to(torch.int8), scales, axis, limit, codes * step)
+
+
+def _clipping_scales(
+    rows: Tensor, scales: Tensor, limit: int, groups: int, covariance: Tensor | None
+) -> Tensor:
+    """With few codes, it pays to clip a row's largest weights. Each counts as its input varies."""
+    variances: Tensor | float = 1.0
+    if covariance is not None:
+        variances = covariance.diagonal(dim1=1, dim2=2).reshape(groups, -1)[:, : rows.shape[1]]
+        variances = variances + _LEAST_IMPORTANCE * variances.mean(1, keepdim=True)
+        variances = variances.repeat_interleave(len(rows) // groups, 0)
+    errors = []
+    for share in _SCALE_SHARES:
+        step = scales[:, None] * share
+        lost = (rows / step).round_().clamp_(-limit, limit).mul_(step).sub_(rows)
+        errors.append(lost.square_().mul_(variances).sum(1))
+    return scales * _SCALE_SHARES[torch.stack(errors).argmin(0)]
 
 
 def _mean_result(layer: Node, mean_input: Tensor, lost: Tensor) -> Tensor:

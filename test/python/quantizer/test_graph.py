@@ -39,6 +39,13 @@ def test_moving_data_keeps_its_quantization():
     assert len(set(found)) == 1
 
 
+def test_what_only_a_concatenation_reads_has_its_quantization():
+    model = Lambda(lambda x: torch.cat([x.tanh(), 5 * x.sigmoid()]))
+    _, *found = quantizations(quantized(model, normal(MAP)))
+    assert len(found) == 3
+    assert len(set(found)) == 1
+
+
 def test_int16_is_symmetric_and_weights_are_int8_per_channel():
     program = quantized(nn.Conv2d(4, 6, 3), normal(MAP), "int16")
     assert {found[1:] for found in quantizations(program)} == {(0, -32768, 32767, torch.int16)}

@@ -8,6 +8,7 @@ import tosa_rescale
 from benchmarks.accuracy import sqnr
 from models.harness import Lambda, normal
 from quantizer.reading import quantized, widths
+from tosa_rescale.quantizer import improve
 
 
 def chain():
@@ -20,6 +21,13 @@ def chain_with_an_outlier():
     model[1].bias[0] = 500
     model[2].weight[:, 0] = 0
     return model
+
+
+@pytest.fixture(autouse=True)
+def _only_widths_help(monkeypatch):
+    """An offset or a clipped range would cure that channel."""
+    monkeypatch.setattr(improve, "_with_gains", lambda *_: None)
+    monkeypatch.setattr(improve, "_with_clipping", lambda draft, _, noise: (draft.plan, noise))
 
 
 def summary(program):

@@ -107,7 +107,7 @@ def saved_and_loaded(program):
     return torch.export.load(file)
 
 
-@pytest.mark.parametrize("build", [History, Recurrent])
+@pytest.mark.parametrize("build", [History, Recurrent, CachedAttention])
 def test_buffers_stream_with_their_codes_copied_back(build):
     model = build().eval()
     program = quantized(model, [recording(model) for _ in range(6)], "auto")
