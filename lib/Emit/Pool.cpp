@@ -27,6 +27,8 @@ std::optional<ScaledSum> averagePool(Builder &builder, const ScaledSum &x,
   if (window.pad != Shape(4, 0))
     legal &=
         *llvm::max_element(window.kernel) <= builder.target.maxPaddedPoolKernel;
+  legal &=
+      builder.target.poolKernel.admits(window.kernel) || window.kernel[1] == 1;
   double slip = std::abs(scale - x.scale()) * term.magnitude();
   // Vela's reciprocal differs from TOSA's by 2^-30, which a larger sum shows.
   if (!legal || slip > x.spare(demand.tolerance) ||
@@ -53,6 +55,8 @@ ScaledSum sumWindows(Builder &builder, const ScaledSum &x, const Window &window,
       .weightBits = 8,
       .weights =
           [&](unsigned) { return SmallVector<Weights>{{{codes}, total, 0}}; },
+      // A larger kernel is cut up, and TOSA cannot add int48 sums.
+      .bytesOnly = !builder.target.convKernel.admits(window.kernel),
       .count = count,
       .create =
           [&](const Term &input, const Term &weights, Value bias,

@@ -130,6 +130,39 @@ public:
                     : builder.concat(parts, axis);
   }
 
+  /// The count of a copy's rows is a register of 16 bits.
+  std::optional<Codes> rewrite(GatherOp op) {
+    int64_t count = shapeOf(op.getIndices())[1];
+    if (count < limit)
+      return std::nullopt;
+    auto parts = inParts(count, [&](int64_t start, int64_t size) {
+      Shape shape(shapeOf(op));
+      shape[1] = size;
+      Value indices =
+          sliceAlong(builder, op.getIndices(), 1, start, size).value;
+      return on(op, {op.getValues(), indices}, shape);
+    });
+    return builder.concat(parts, 1);
+  }
+
+  std::optional<Codes> rewrite(ScatterOp op) {
+    int64_t count = shapeOf(op.getIndices())[1];
+    if (count < limit)
+      return std::nullopt;
+    Codes result = Codes::unknown(op.getValuesIn());
+    return inParts(count,
+                   [&](int64_t start, int64_t size) {
+                     auto part = [&](Value x) {
+                       return sliceAlong(builder, x, 1, start, size).value;
+                     };
+                     return result = on(op,
+                                        {result.value, part(op.getIndices()),
+                                         part(op.getInput())},
+                                        shapeOf(op));
+                   })
+        .back();
+  }
+
 private:
   /// Two halves, which are halved again in the next sweep if need be.
   static SmallVector<Codes, 2>
@@ -156,7 +189,7 @@ private:
 void legalizeAxes(Builder &builder, Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case<ReverseOp, ResizeOp, TransposeOp, ReduceSumOp, ReduceMaxOp,
-            ReduceMinOp, MatMulOp>([&](auto each) {
+            ReduceMinOp, MatMulOp, GatherOp, ScatterOp>([&](auto each) {
         if (std::optional<Codes> codes = AxisForms(builder).rewrite(each))
           each.getResult().replaceAllUsesWith(codes->value);
       });

@@ -12,6 +12,12 @@ public:
   explicit BooleanArithmetic(Builder &builder) : builder(builder) {}
 
   void rewrite(Operation *op) {
+    for (Value operand : op->getOperands())
+      if (isBoolean(operand))
+        if (std::optional<StoredElements> stored = StoredElements::of(operand))
+          flags[operand] = builder.constant(
+              BroadcastConstant(shapeOf(operand), stored->numbers()),
+              shapeOf(operand), 32);
     if (op->getNumResults() != 1 ||
         !llvm::all_of(op->getOperands(), [&](Value operand) {
           return !isBoolean(operand) || flags.contains(operand);
@@ -76,10 +82,6 @@ private:
     if (isa<SelectOp>(op))
       return choose(at(op, 0), at(op, 1), at(op, 2));
     Value result = op->getResult(0);
-    if (std::optional<StoredElements> stored = StoredElements::of(result))
-      return builder.constant(
-          BroadcastConstant(shapeOf(result), stored->numbers()),
-          shapeOf(result), 32);
     if (!movesData(op) && !isa<ConcatOp>(op))
       return std::nullopt;
     SmallVector<Value> operands;

@@ -1,8 +1,15 @@
 #include "Npu/Rewriting.h"
 
 #include "Graph/Constants.h"
+#include "mlir/IR/Matchers.h"
 
 namespace mlir::tosa_rescale::qdq {
+
+bool isElementwise(Operation *op) {
+  return isa<tosa::MulOp>(op) ||
+         (op->hasTrait<OpTrait::tosa::TosaElementwiseOperator>() &&
+          !isa<tosa::ClampOp>(op));
+}
 
 std::optional<double> scalarOf(Value value) {
   std::optional<StoredElements> stored = StoredElements::of(value);
@@ -10,6 +17,12 @@ std::optional<double> scalarOf(Value value) {
     return std::nullopt;
   stored->view.shape = stored->view.storedShape();
   return stored->numbers().front();
+}
+
+Attribute constantOf(Value value) {
+  Attribute attribute;
+  matchPattern(value, m_Constant(&attribute));
+  return attribute;
 }
 
 std::optional<double> gainOf(tosa::RescaleOp op) {
@@ -68,6 +81,33 @@ Value throughMaximum(Builder &builder, Value value) {
   return builder.rescale(same, 0, 1, x.bits()).value;
 }
 
+Value throughClamp(Builder &builder, Value x) {
+  if (isBoolean(x))
+    return builder.create<tosa::LogicalOrOp>(x.getType(), x, x);
+  Interval all = Interval::ofBits(bitsOf(x));
+  if (!isNarrow(x))
+    return builder.maximum(Codes::unknown(x), all.lo).value;
+  auto limit = [&](double value) {
+    return builder.ops.getIntegerAttr(elementOf(x), int64_t(value));
+  };
+  return builder.create<tosa::ClampOp>(x.getType(), x, limit(all.lo),
+                                       limit(all.hi));
+}
+
+void buildBefore(Builder &builder, Operation *op) {
+  builder.ops.setInsertionPoint(op);
+  builder.location = op->getLoc();
+}
+
+void separateReaders(Builder &builder, Value value,
+                     function_ref<Value()> make) {
+  auto uses = llvm::to_vector(llvm::make_pointer_range(value.getUses()));
+  builder.ops.setInsertionPointAfterValue(value);
+  Value made = make();
+  for (OpOperand *use : uses)
+    use->set(made);
+}
+
 namespace {
 struct InsertionListener : OpBuilder::Listener {
   void notifyOperationInserted(Operation *, OpBuilder::InsertPoint) override {
@@ -89,8 +129,7 @@ bool sweep(Operation *root, const Target &target,
       all.push_back(op);
   });
   for (Operation *op : all) {
-    ops.setInsertionPoint(op);
-    builder.location = op->getLoc();
+    buildBefore(builder, op);
     rewrite(builder, op);
   }
   if (listener.inserted)

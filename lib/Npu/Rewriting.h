@@ -13,8 +13,13 @@ inline bool isNarrow(Value value) {
   return bitsOf(value) == 8 || bitsOf(value) == 16;
 }
 
+/// Arithmetic and logic, which the NPU's elementwise unit runs.
+bool isElementwise(Operation *op);
+
 /// The value of a constant whose elements are all equal.
 std::optional<double> scalarOf(Value value);
+/// Null unless `value` is a constant. Equal constants have one attribute.
+Attribute constantOf(Value value);
 /// Empty unless it is per tensor.
 std::optional<double> gainOf(tosa::RescaleOp op);
 
@@ -32,6 +37,13 @@ Codes widenByMultiply(Builder &builder, Value x, double zeroPoint,
                       double factor = 1);
 /// A copy of 8 or 16 bits by an elementwise op, which Vela cannot remove.
 Value throughMaximum(Builder &builder, Value value);
+/// A copy that is free after most ops, but ends what Vela fuses into them.
+Value throughClamp(Builder &builder, Value value);
+
+/// Sets the builder before `op`, with its location.
+void buildBefore(Builder &builder, Operation *op);
+/// Gives the readers of `value` what `make` builds from it.
+void separateReaders(Builder &builder, Value value, function_ref<Value()> make);
 
 /// Copies the broadcast constants of `op` to SRAM, where that is faster.
 void stageConstants(Builder &builder, Operation *op);

@@ -1,7 +1,7 @@
-// Forms that are right in TOSA, but that Vela 5.2 compiles to other values.
-// Each function gives the fault, and rewrites to a form with the same codes.
-// test/python/npu/test_vela_faults.py shows each fault in Vela itself, so it
-// fails once Vela is mended.
+// The pass --work-around-vela, and the faults that concern one op and its
+// neighbours. Each function says what Vela does, and what avoids it.
+
+#include "Npu/VelaFaults.h"
 
 #include "Npu/Legalize.h"
 #include "TosaRescale/Passes.h"
@@ -55,24 +55,6 @@ bool isFusedSum(Operation *op) {
          most <= INT16_MAX;
 }
 
-/// Whether Vela cuts `op` into several ops of the NPU.
-bool isDecomposed(Operation *op) {
-  if (isa<TransposeConv2DOp, Conv3DOp, ResizeOp, MatMulOp, ReverseOp, ArgMaxOp,
-          ReduceMaxOp, ReduceMinOp, ReduceAllOp, ReduceAnyOp>(op))
-    return true;
-  if (isa<ReduceSumOp>(op))
-    return countOf(shapeOf(op->getOperand(0)).drop_back()) > 1 &&
-           typeOf(op->getOperand(0)).getRank() > 3;
-  std::optional<WindowGeometry> window = WindowGeometry::of(op);
-  if (!window)
-    return false;
-  ArrayRef<int64_t> in = shapeOf(op->getOperand(0));
-  return in[0] > 1 || *llvm::max_element(window->dilation) > kMaxDilation ||
-         (isa<DepthwiseConv2DOp>(op) && in[3] < shapeOf(op->getResult(0))[3]) ||
-         (isa<Conv2DOp, DepthwiseConv2DOp>(op) &&
-          !isConstantOp(op->getOperand(1).getDefiningOp()));
-}
-
 /// The uses of `value` once Vela has dropped reshapes and fused widenings.
 void collectFinalUses(Value value, SmallVectorImpl<OpOperand *> &uses) {
   for (OpOperand &use : value.getUses()) {
@@ -120,7 +102,31 @@ public:
     else if (isSlicedBefore)
       op.getInputMutable().set(copy(op.getInput()));
     if (isSlicedAfter && !op->use_empty())
-      separateReaders(op, [&] { return copy(op); });
+      separateReaders(builder, op, [&] { return copy(op); });
+  }
+
+  /// Ethos-U85: where Vela fuses a widening rescale into the op before it, it
+  /// clips to the narrow type after the gain, and not before.
+  void clippedWidening(RescaleOp op) {
+    Operation *producer = soleProducer(op.getInput());
+    auto earlier = dyn_cast_if_present<RescaleOp>(producer);
+    if (!target.hasWideRescale || bitsOf(op) <= bitsOf(op.getInput()) ||
+        scalarOf(op.getInputZp()) != 0 || !producer ||
+        (gainOf(op) == 1 && scalarOf(op.getOutputZp()) == 0) ||
+        (earlier && gainOf(earlier) != 1) || isConstantOp(producer) ||
+        isa<ClampOp, TableOp, TransposeOp, ReverseOp, SliceOp, ConcatOp, PadOp,
+            TileOp, AvgPool2dOp>(producer))
+      return;
+    auto neverClips = [](RescaleOp each) {
+      Interval centred = Interval::ofBits(bitsOf(each.getInput())) -
+                         *scalarOf(each.getInputZp());
+      return (centred * *gainOf(each)).fits(32);
+    };
+    Operation *reader = soleReader(op);
+    auto pair = wideningsOf(reader);
+    if (!pair || isa<MulOp>(reader) || !neverClips(pair->first) ||
+        !neverClips(pair->second))
+      widenFirst(op);
   }
 
   /// Vela moves a slice into the op after it and a concat into the op before
@@ -136,7 +142,7 @@ public:
     while (auto fused = dyn_cast_if_present<RescaleOp>(soleReader(result)))
       result = fused;
     if (isa_and_present<ConcatOp, PadOp>(soleReader(result)))
-      separateReaders(result, [&] { return copy(result); });
+      separateReaders(builder, result, [&] { return copy(result); });
   }
 
   /// Vela gives each of several readers its own copy of a rescale, with the
@@ -163,11 +169,29 @@ public:
     if (op.getPerChannel() || llvm::any_of(uses, [&](OpOperand *use) {
           return shapeOf(use->get()) != shapeOf(shared);
         }))
-      return separateReaders(op, [&] { return copy(op); });
+      return separateReaders(builder, op, [&] { return copy(op); });
     SmallVector<Value> operands(op.getOperands());
     operands[0] =
         builder.reshape(Codes::unknown(op.getInput()), shapeOf(shared)).value;
     shared.replaceAllUsesWith(builder.recreate(op, operands, shared.getType()));
+  }
+
+  /// A reshape gives its shape to the tensor itself. Where Vela rewrites a
+  /// select, or on Ethos-U55 a reduce_min, it takes the shape from there.
+  void borrowedShape(Operation *op) {
+    if (isa<ReduceMinOp>(op) && target.hasWideExtrema)
+      return;
+    auto isReshaped = [](Value value) {
+      return llvm::any_of(value.getUsers(), llvm::IsaPred<ReshapeOp>);
+    };
+    for (OpOperand &use : op->getOpOperands()) {
+      Value source = beforeReshapes(use.get());
+      if (isReshaped(use.get()) || (isReshaped(source) && !source.hasOneUse()))
+        use.set(copy(use.get()));
+    }
+    if (Value result = op->getResult(0);
+        isa<ReduceMinOp>(op) && isReshaped(result))
+      separateReaders(builder, result, [&] { return copy(result); });
   }
 
   /// Vela rounds a product twice if its shift is above 31, but a rescale once.
@@ -202,8 +226,7 @@ public:
   /// Ethos-U55: where Vela cuts up an op of over four axes, it loses a first
   /// operand of one element. With such an operand axes can merge.
   void scalarOfHighRank(Operation *op) {
-    if (target.hasWideRescale ||
-        !op->hasTrait<OpTrait::tosa::TosaElementwiseOperator>() ||
+    if (target.hasWideRescale || !isElementwise(op) ||
         op->getNumOperands() < 2 || shapeOf(op->getResult(0)).size() <= 4 ||
         countOf(shapeOf(op->getOperand(0))) != 1)
       return;
@@ -252,7 +275,7 @@ public:
     if (isa<IfOp, WhileOp>(op))
       for (Value result : op->getResults())
         if (isBoolean(result) && !result.use_empty())
-          separateReaders(result, [&] {
+          separateReaders(builder, result, [&] {
             Value byte = builder.create<CastOp>(
                 builder.type(shapeOf(result), 8), result);
             return builder.create<CastOp>(result.getType(), byte);
@@ -333,7 +356,7 @@ private:
     Value input = op.getInput();
     double zeroPoint = *scalarOf(op.getInputZp()),
            gain = gainOf(op).value_or(-1);
-    if (gain == std::floor(gain) &&
+    if (bitsOf(op) == 32 && gain == std::floor(gain) &&
         Interval{0, pow2(bitsOf(input) - 1) - 1}.contains(gain))
       return op.replaceAllUsesWith(
           widenByMultiply(builder, input, zeroPoint, gain).value);
@@ -341,28 +364,7 @@ private:
     op.getInputZpMutable().set(builder.scalar(0, 32));
   }
 
-  /// A clamp to the whole type is free after most ops.
-  Value copy(Value x) {
-    if (isBoolean(x))
-      return builder.create<LogicalOrOp>(x.getType(), x, x);
-    Interval all = Interval::ofBits(bitsOf(x));
-    if (!isNarrow(x))
-      return builder.maximum(Codes::unknown(x), all.lo).value;
-    auto limit = [&](double value) {
-      return builder.ops.getIntegerAttr(elementOf(x), int64_t(value));
-    };
-    return builder.create<ClampOp>(x.getType(), x, limit(all.lo),
-                                   limit(all.hi));
-  }
-
-  /// Gives the readers of `value` what `make` builds from it.
-  void separateReaders(Value value, function_ref<Value()> make) {
-    auto uses = llvm::to_vector(llvm::make_pointer_range(value.getUses()));
-    builder.ops.setInsertionPointAfterValue(value);
-    Value made = make();
-    for (OpOperand *use : uses)
-      use->set(made);
-  }
+  Value copy(Value x) { return throughClamp(builder, x); }
 
   Builder &builder;
   const Target &target;
@@ -384,6 +386,8 @@ struct WorkAroundVelaPass : impl::WorkAroundVelaBase<WorkAroundVelaPass> {
               .Case<AddOp, SubOp>([&](auto) { faults.unequalGains(op); })
               .Case([&](MulOp each) { faults.doubleRounding(each); })
               .Case([&](RescaleOp each) { faults.mixedShapes(each); })
+              .Case<SelectOp, ReduceMinOp>(
+                  [&](auto) { faults.borrowedShape(op); })
               .Case([&](PadOp each) { faults.droppedZeroPoint(each); })
               .Case([&](func::ReturnOp each) { faults.droppedInputs(each); });
           faults.slicedDecomposition(op);
@@ -391,12 +395,23 @@ struct WorkAroundVelaPass : impl::WorkAroundVelaBase<WorkAroundVelaPass> {
           if (faults.failed)
             signalPassFailure();
         });
-    // Last, since the others leave rescales next to slices.
+    // The others leave rescales next to slices.
     changed |=
         sweep(getOperation(), *found, [](Builder &builder, Operation *op) {
           VelaFaults(builder).scalarOfHighRank(op);
-          if (auto rescale = dyn_cast<RescaleOp>(op))
+          if (auto rescale = dyn_cast<RescaleOp>(op)) {
             VelaFaults(builder).lostSlice(rescale);
+            VelaFaults(builder).clippedWidening(rescale);
+          }
+        });
+    // These depend on what is fused, which is now settled.
+    changed |=
+        sweep(getOperation(), *found, [&](Builder &builder, Operation *op) {
+          if (!isTerminator(op))
+            return;
+          if (failed(separateSharedWeights(builder, *op->getBlock())))
+            signalPassFailure();
+          protectTables(builder, *op->getBlock());
         });
     if (!changed)
       markAllAnalysesPreserved();
@@ -404,4 +419,22 @@ struct WorkAroundVelaPass : impl::WorkAroundVelaBase<WorkAroundVelaPass> {
 };
 
 } // namespace
+
+bool qdq::isDecomposed(Operation *op) {
+  if (isa<TransposeConv2DOp, Conv3DOp, ResizeOp, MatMulOp, ReverseOp, ArgMaxOp,
+          ReduceMaxOp, ReduceMinOp, ReduceAllOp, ReduceAnyOp>(op))
+    return true;
+  if (isa<ReduceSumOp>(op))
+    return countOf(shapeOf(op->getOperand(0)).drop_back()) > 1 &&
+           typeOf(op->getOperand(0)).getRank() > 3;
+  std::optional<WindowGeometry> window = WindowGeometry::of(op);
+  if (!window)
+    return false;
+  ArrayRef<int64_t> in = shapeOf(op->getOperand(0));
+  return in[0] > 1 || *llvm::max_element(window->dilation) > kMaxDilation ||
+         (isa<DepthwiseConv2DOp>(op) && in[3] < shapeOf(op->getResult(0))[3]) ||
+         (isa<Conv2DOp, DepthwiseConv2DOp>(op) &&
+          !isConstantOp(op->getOperand(1).getDefiningOp()));
+}
+
 } // namespace mlir::tosa_rescale

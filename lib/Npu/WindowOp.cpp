@@ -123,8 +123,7 @@ void replaceByParts(Builder &builder, Operation *op, ArrayRef<Value> parts,
          worksByPixel(*last.user_begin(), last, shapeOf(parts[0]).size())) {
     Operation *next = *last.user_begin();
     last = next->getResult(0);
-    builder.ops.setInsertionPoint(next);
-    builder.location = next->getLoc();
+    buildBefore(builder, next);
     SmallVector<Value> operands(next->getOperands());
     for (Codes &result : results) {
       operands[0] = result.value;

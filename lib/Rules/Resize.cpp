@@ -26,16 +26,17 @@ struct Resize : OpRule<tosa::ResizeOp, Kind::Sum> {
           op, "has a scale or offset that is not a constant");
     ScaledSum x = lowering.simple(op.getInput());
     int64_t factor = shapeOf(op)[1] / shapeOf(op.getInput())[1];
-    if (!movesData(op) && !builder.target.hasGeneralResize &&
-        isHalfPixel(op, *scale, *offset, factor))
+    bool isNative = builder.target.hasGeneralResize &&
+                    (*scale)[0] <= kLevelMaxScale * (*scale)[1] &&
+                    (*scale)[2] <= kLevelMaxScale * (*scale)[3];
+    if (!movesData(op) && !isNative && isHalfPixel(op, *scale, *offset, factor))
       return lowering.bind(op, smoothed(lowering, x, factor));
-    if (!builder.target.hasGeneralResize &&
-        !(movesData(op) && repeats(op, *scale, *offset)))
+    if (!isNative && !(movesData(op) && repeats(op, *scale, *offset)))
       return lowering.bind(op, bySlices(lowering, x, *scale, *offset));
     if (!movesData(op))
       return lowering.bind(op,
                            bilinear(lowering, x, (*scale)[0] * (*scale)[2]));
-    if (!builder.target.hasGeneralResize)
+    if (!isNative)
       return lowering.bind(op, x.with(repeated(builder, x.codes())));
     x = toInt16(builder, x, lowering.demand(op.getInput()).window);
     return lowering.bind(op,

@@ -25,6 +25,7 @@ static Target ethosU(StringRef name, const Measured &measured) {
           .fusesOperandRescales = true,
           .fusesResultRescale = true,
           .fusesTables = true,
+          .chainsOps = true,
           .refinesTables = false,
           .isCompiledByVela = true,
           .costs = measured.forms,
@@ -50,6 +51,8 @@ static Target ethosU55Family(StringRef name, const Measured &measured) {
   target.hasConv3d = false;
   target.splitsLongTransposes = false;
   target.fusesIntegerGains = false;
+  target.hasTableMemory = name != "ethos-u55";
+  target.chainsOps = false;
   target.stagesWeights = true;
   return target;
 }

@@ -57,8 +57,9 @@ constexpr int64_t kLongRow = 1024;
 constexpr int64_t kNoLimit = INT64_MAX;
 
 /// TOSA's level 8K, which every target keeps: the most for a dilated kernel, a
-/// stride or a padding, and for the operands of one op.
+/// stride or a padding, for a resize's factor, and for the operands of one op.
 constexpr int64_t kLevelMaxKernel = 8192;
+constexpr int64_t kLevelMaxScale = 256;
 constexpr size_t kLevelMaxOperands = 64;
 
 struct KernelLimit {
@@ -113,6 +114,8 @@ struct Target {
   int maxMultiplyShift = 63;
   /// The longest side of an average pool that pads.
   int64_t maxPaddedPoolKernel = kNoLimit;
+  /// Otherwise its smallest configurations keep tables where sums go.
+  bool hasTableMemory = true;
 
   // What it fuses into one pass over memory.
 
@@ -126,6 +129,8 @@ struct Target {
   bool fusesResultRescale = false;
   /// An op looks up a table as it writes its result.
   bool fusesTables = false;
+  /// Elementwise ops after an op run with it, as a chain.
+  bool chainsOps = false;
 
   // Policy.
 

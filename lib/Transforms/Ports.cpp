@@ -70,8 +70,10 @@ Type resultType(Value value, Analyses &analyses, bool partial) {
   Origins origins = OriginFinder(analyses).of(value);
   if (std::optional<Quantization> common = origins.common()) {
     Value first = origins.quantized.front();
-    return common == Quantization::of(first) ? elementOf(first)
-                                             : common->type(elementOf(value));
+    // An axis, even of one channel, may have moved since.
+    bool isSame = common == Quantization::of(first) &&
+                  isa<quant::UniformQuantizedType>(elementOf(first));
+    return isSame ? elementOf(first) : common->type(elementOf(value));
   }
   // Picking among quantized values needs no calibration.
   double reach = analyses.ranges.of(value).magnitude();

@@ -53,10 +53,15 @@ def _refusing_damage(name: str) -> Iterator[None]:
         raise InputError(f"{name}: error: the TOSA flatbuffer is cut off or damaged") from None
 
 
+def has_control_flow(content: bytes, name: str) -> bool:
+    with _refusing_damage(name):
+        return len(_regions(content)) > 1
+
+
 def has_loop(content: bytes, name: str) -> bool:
     """Only a graph with several regions is searched, so a plain one costs nothing."""
     with _refusing_damage(name):
-        return len(_regions(content)) > 1 and any(
+        return has_control_flow(content, name) and any(
             operator.Op() == bindings().Op.WHILE_LOOP for operator in _operators(content)
         )
 

@@ -92,7 +92,7 @@ def _run_model(directory: Path, name: str, timeout: float) -> None:
     try:
         run_tool(
             "tosa_reference_model",
-            ["--test_desc=desc.json", "--terminate_early", "--tosa_level=NONE"],
+            ["--test_desc=desc.json", "--terminate_early", "--tosa_level=EIGHTK"],
             directory=directory,
             timeout=None if math.isinf(timeout) else timeout,
         )

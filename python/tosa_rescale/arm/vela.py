@@ -16,6 +16,7 @@ from typing import Literal
 
 from ..errors import RunError
 from ..options import VELA_TIMEOUT_SECONDS, require_timeout
+from .flatbuffer import has_control_flow, is_flatbuffer
 from .vela_settings import Settings, choose_settings
 
 # The accelerator that stands for each target in estimates. The U85 has all of plain TOSA's ops.
@@ -89,6 +90,9 @@ def run_vela(
         f"--memory-mode={settings.memory_mode}",
         f"--output-format={output_format}",
     ]
+    if is_flatbuffer(model) and has_control_flow(model, name):
+        # Vela reserves no dedicated SRAM for a branch or a loop's body, but uses it there.
+        arguments.append("--arena-cache-size=0")
     with TemporaryDirectory(prefix="tosa-rescale-") as temporary:
         directory = Path(temporary)
         (directory / "graph").write_bytes(model)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .integer_graph import Block, is_proven, limits
+from support.integer_graph import Block, is_proven, limits
 
 IMAGE = (1, 3, 4, 3)
 

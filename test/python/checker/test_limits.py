@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import tosa_rescale
-
-from .integer_graph import Block, is_proven, limits
+from support.integer_graph import Block, is_proven, limits
 
 LOW, HIGH = limits(32)
 
@@ -133,11 +132,17 @@ def loop_accumulator(block, past):
     return total, [HIGH]
 
 
+def kernel_at_level_8k(block, past):
+    x = block.argument((1, 1, 8192 + past, 1), 8)
+    window = {"kernel": x.shape[1:3], "stride": (1, 1), "pad": (0, 0, 0, 0)}
+    return block.op("max_pool2d", x, shape=(1, 1, 1, 1), **window), np.zeros(x.shape, int)
+
+
 CASES = [
     *[add, sub, absolute, negate, shifted_square, divide_by_zero, divide_the_minimum],
     *[left_shift, right_shift, rescale_above, rescale_below, rescale_with_a_zero_point],
     *[rescale_per_channel, rescale_with_16_bits, rescale_shift, long_sum, partial_sum],
-    *[convolution_bias, table_slope, gather_index, loop_accumulator],
+    *[convolution_bias, table_slope, gather_index, loop_accumulator, kernel_at_level_8k],
 ]
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tosa_rescale
+from support.integer_graph import proven_bounds
 
-from .integer_graph import proven_bounds
 from .random_ops import draw_input, proven_graph
 
 GRAPHS = int(os.environ.get("CHECKER_GRAPHS", "40"))

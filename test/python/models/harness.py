@@ -5,6 +5,7 @@ from torch import nn
 
 import tosa_rescale
 from benchmarks.accuracy import allowed_loss, sqnr
+from support.npu import run_everywhere
 
 # What quantization alone must leave of a small model, in dB.
 LEAST_SQNR = {"int8": 15, "int16": 30}
@@ -39,4 +40,6 @@ def assert_accurate(model, samples, width, target="tosa"):
     compiled = tosa_rescale.compile(program, target)
     on_reference = sqnr(expected, [compiled.run(*inputs) for inputs in samples])
     assert on_reference >= in_pytorch - allowed_loss(in_pytorch)
+    ports = zip(compiled.inputs, samples[0], strict=True)
+    run_everywhere(compiled, *(port.quantize(x) for port, x in ports))
     return program

@@ -72,7 +72,7 @@ def test_transposed_strides_and_padding(source):
     for stride, pad in [((2, 2), (0, 0, 0, 0)), ((2, 2), (-1, 0, -1, 0)), ((4, 1), (-2, 1, 0, -1))]:
         value = conv(x, weight_for(g, kind), g.rng.normal(size=8), kind, pad, stride)
         g.output(value, INPUTS[source].storage)
-    check(g, refused_on=U55)
+    check(g)
 
 
 @pytest.mark.parametrize("source", ["int8", "int16"])
@@ -86,7 +86,7 @@ def test_one_and_three_dimensions(source):
     x, weight = g.input(quant, (1, 4, 5, 5, 3)), g.weight(per_channel(g, 4), (4, 2, 3, 3, 3))
     value = conv(x, weight, g.rng.normal(size=4), "conv3d", (1,) * 6, (1, 2, 1), (1, 1, 1))
     g.output(value, quant.storage)
-    check(g, refused_on=U55)
+    check(g)
 
 
 @pytest.mark.parametrize("source", ["int8", "int16"])
@@ -192,8 +192,9 @@ def test_weights_as_floats_under_a_quantize_or_as_an_input():
     g = Graph()
     x = g.input(INPUTS["int8"], (1, 5, 5, 4))
     g.output(conv(x, g.const(g.rng.normal(size=(8, 3, 3, 4))).q(per_channel(g, 8))), "i8")
-    g.output(conv(x, g.input(i8(0.01, 4), (8, 3, 3, 4)), g.rng.normal(size=8)), "i8")
     check(g)
+    g.output(conv(x, g.input(i8(0.01, 4), (8, 3, 3, 4)), g.rng.normal(size=8)), "i8")
+    check(g, refused_on=U55)
 
 
 @pytest.mark.parametrize("storage", ["i8", "i16"])

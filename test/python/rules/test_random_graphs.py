@@ -17,6 +17,10 @@ COUNT = 120
         ("ops", "tosa", COUNT, 1 / 120),
         ("ops", "ethos-u55", COUNT, 5 / 120),
         ("ops", "ethos-u85", COUNT, 6 / 120),
+        ("layouts", "ethos-u55", COUNT // 2, 0),
+        ("layouts", "ethos-u85", COUNT // 2, 0),
+        ("modules", "ethos-u55", COUNT // 10, 0),
+        ("modules", "ethos-u85", COUNT // 10, 0),
         ("regions", "tosa", COUNT // 2, 1 / 60),
         ("regions", "ethos-u85", COUNT // 2, 2 / 60),
         # Each has dozens of ops, and values twelve decades apart that meet with no quantize.

@@ -1,6 +1,8 @@
-"""Checks many random graphs, and counts the outcomes by cause.
+"""Checks many random graphs or PyTorch modules, and counts the outcomes by cause.
 
-PYTHONPATH=test/python python -m support.campaign 20000
+For an Ethos-U target each also goes through Vela and the simulator, on one of its accelerators.
+
+PYTHONPATH=test/python python -m support.campaign 2000 --kind layouts --target ethos-u55
 """
 
 import argparse
@@ -15,6 +17,7 @@ from tosa_rescale.errors import CompileError, Error
 
 from .execution import TARGETS, check
 from .graph import Graph
+from .npu import NpuMismatch
 from .random_graphs import RandomGraph
 from .random_layouts import RandomLayout
 
@@ -39,10 +42,21 @@ def build(seeds, target, kind):
     return graph
 
 
+def _check(seeds, target, kind):
+    if kind == "modules":
+        from .random_modules import check_module  # Only this kind needs torch.
+
+        check_module(*seeds, target)
+    else:
+        check(build(seeds, target, kind), targets=[target])
+
+
 def judge(seeds, target, kind):
     """The (verdict, cause) of each seed. A batch that is not right is halved until one is left."""
+    if kind == "modules" and len(seeds) > 1:
+        return {seed: judge([seed], target, kind)[seed] for seed in seeds}
     try:
-        check(build(seeds, target, kind), targets=[target])
+        _check(seeds, target, kind)
     except (AssertionError, Error) as error:
         if len(seeds) == 1:
             return {seeds[0]: _outcome(error)}
@@ -60,7 +74,7 @@ def batches(seeds):
 
 def _outcome(error):
     if isinstance(error, AssertionError):
-        return "wrong value", ""
+        return "wrong value", "on the NPU" if isinstance(error, NpuMismatch) else ""
     message = str(error).partition("error: ")[2] or str(error)
     cause = re.sub(r"^'\S+' |(?<=promise here):.*|;.*", "", message.splitlines()[0])
     cause = re.sub(r"-?\b\d[\d.,e+-]*", "N", cause)
@@ -91,9 +105,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("count", type=int, help="graphs, shared among the targets")
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--kind", choices=KINDS, default="ops")
+    parser.add_argument("--kind", choices=[*KINDS, "modules"], default="ops")
+    parser.add_argument("--target", choices=TARGETS, help="only this one")
     options = parser.parse_args()
-    targets = [target for target in TARGETS if options.kind == "ops" or target != "ethos-u55"]
+    targets = [
+        target for target in TARGETS if "regions" not in options.kind or target != "ethos-u55"
+    ]
+    targets = [options.target] if options.target else targets
     seeds = range(options.first_seed, options.first_seed + options.count)
     worker, found = _Worker(), defaultdict(list)
     for index, batch in enumerate(batches(seeds)):

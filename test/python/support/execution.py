@@ -12,6 +12,7 @@ from tosa_rescale.errors import CompileError
 
 from .bounds import BoundsOracle
 from .graph import Graph
+from .npu import assert_same_on_npu, reference_codes
 from .oracle import argument_port, result_ports
 from .program import parse, with_taps
 
@@ -37,6 +38,7 @@ def check(source, *runs, targets=TARGETS, taps=True, refused_on=()):
     that each is judged on the codes that really went into it.
 
     The targets in `refused_on` must refuse the graph for an op that they lack. No other may.
+    On an Ethos-U target, the simulated NPU must give the reference model's codes.
     """
     if isinstance(source, Graph):
         source, runs = source.text, runs or [source.inputs]
@@ -59,16 +61,18 @@ def _check_targets(source, function, runs, targets, taps):
         # Locations and the target's name do not change what a graph computes.
         text = re.sub(r"(?m)^(module|#loc).*| loc\(.*", "", compiled.mlir)
         if text not in outputs:
-            for inputs in runs:
-                outputs[text] = _run(compiled, inputs)
-                assert_promise(function, inputs, outputs[text], taps, label=target)
-    return next(iter(outputs.values()), None)
+            outputs[text] = [reference_codes(compiled, _typed(compiled, x)) for x in runs]
+            for inputs, codes in zip(runs, outputs[text], strict=True):
+                assert_promise(function, inputs, codes, taps, label=target)
+        # Taps are there to judge the arithmetic, which the NPU is then held to.
+        if not taps:
+            typed = [_typed(compiled, inputs) for inputs in runs]
+            assert_same_on_npu(compiled, zip(typed, outputs[text], strict=True))
+    return next(iter(outputs.values()), [None])[-1]
 
 
-def _run(compiled, inputs):
-    typed = [np.asarray(x, port.dtype) for x, port in zip(inputs, compiled.inputs, strict=True)]
-    outputs = compiled.run_codes(*typed)
-    return [outputs] if isinstance(outputs, np.ndarray) else list(outputs)
+def _typed(compiled, inputs):
+    return [np.asarray(x, port.dtype) for x, port in zip(inputs, compiled.inputs, strict=True)]
 
 
 def _inner_quantizes(function):

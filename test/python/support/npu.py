@@ -40,7 +40,7 @@ def assert_same_on_npu(compiled, runs, settings=None):
     With no `settings`, the graph's ports pick them: the same in each test run, but spread over
     all accelerators. The raw output is used, since it is the one that drops and reorders ports.
     """
-    if compiled.target == "tosa":
+    if compiled.target == "tosa" and not settings:
         return
     number = zlib.crc32(repr((compiled.inputs, compiled.outputs)).encode())
     settings = settings or settings_for(compiled.target, number)

@@ -97,7 +97,9 @@ class RandomLayout(RandomGraph):
         """With earlier tensors where they fit, so that those have several readers."""
         axis = self.axis(x)
         fitting = [y for y in self.tensors if y.shape == x.shape]
-        others = [self.pick([*fitting, None]) or self.input(x.shape, x) for _ in range(self.size(2))]
+        others = [
+            self.pick([*fitting, None]) or self.input(x.shape, x) for _ in range(self.size(2))
+        ]
         return layers.concat([x, *others][:: self.pick([1, -1])], axis)
 
     def regroup(self, x):
@@ -140,10 +142,10 @@ class RandomLayout(RandomGraph):
             if x.value.size > _MAX_ELEMENTS:
                 break
             if self.chance(0.2):
-                self.graph.output(x)
+                self.graph.output(x, self.result_quant(x))
                 x = self.pick(self.tensors)
             step = self.pick(steps)
             x = step(x)
             if step not in moves or self.chance(0.3):
                 x = x.q(self.result_quant(x))
-        self.graph.output(x)
+        self.graph.output(x, self.result_quant(x))

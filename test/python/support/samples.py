@@ -104,10 +104,10 @@ _EVERYWHERE = [_arithmetic, _edges, _reductions, _tables, _normalizations, _conv
 _EVERYWHERE += [_matmul, _pools, _moves]
 ON_EVERY_TARGET = _graphs(
     {build.__name__: build for build in _EVERYWHERE}
-    | {"nearest": partial(_resize, "NEAREST_NEIGHBOR")}
+    | {mode: partial(_resize, mode) for mode in ("NEAREST_NEIGHBOR", "BILINEAR")}
 )
 ALL = ON_EVERY_TARGET | _graphs(
-    {"comparisons": _comparisons, "gather": _gather, "bilinear": partial(_resize, "BILINEAR")}
+    {"comparisons": _comparisons, "gather": _gather}
     | {form: partial(_branch, form) for form in BRANCHES}
     | {form: partial(_loop, form) for form in LOOPS}
 )

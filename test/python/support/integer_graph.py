@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import tosa_rescale
-from support.graph import declared, names_of, types_of
+
+from .graph import declared, names_of, types_of
 
 
 def limits(bits):
@@ -155,7 +156,7 @@ def is_proven(text):
     try:
         tosa_rescale.run_pipeline(text, "verify-rescales")
     except tosa_rescale.Error as error:
-        assert re.search(r"' op may ", str(error)), f"the graph is malformed: {error}"
+        assert re.search(r"' op may |level 8K", str(error)), f"the graph is malformed: {error}"
         return False
     return True
 
