@@ -53,8 +53,8 @@ ScaledSum boundMasks(Builder &builder, ScaledSum logits, const Reduction &over,
   return rest + shifted.as({near, step});
 }
 
-/// A remainder is at most half of a last bit, so int16 holds 15 more bits of it.
-/// Two of those go to its own rounding and to the end of the table.
+/// A remainder is at most half of a last bit, so int16 holds 15 more bits of
+/// it. Two of those go to its own rounding and to the end of the table.
 constexpr int kRemainderBits = 13;
 
 /// A way to compute e, and its error.
@@ -62,40 +62,67 @@ struct Exponential {
   double absolute;
   double relative;
   std::function<Term(const ScaledSum &difference)> emit;
-  /// If set, it gives terms that add up to e with a 2^-kRemainderBits of the error.
-  std::function<SmallVector<Term>(const ScaledSum &difference, const Term &e)> emitForSum;
+  /// The share of `absolute` that is left in each term of the sum.
+  double shareInSum = 1;
+  /// If set, it gives those terms, which add up to e more precisely.
+  std::function<SmallVector<Term>(const ScaledSum &difference, const Term &e)>
+      emitForSum;
 };
 
-/// One table over the differences whose exponential is not below its last bit, or
-/// with `isSummedFinely` below that of a second table, of what the first rounds away.
-Exponential byTable(Builder &builder, const ScaledSum &logits, bool isSummedFinely) {
+/// Which of a table's roundings the sum is spared. Each costs a pass more.
+enum class Spared { Nothing, Entries, EntriesAndInterpolation };
+
+/// One table over the differences whose exponential is not below its last bit.
+/// A second table may hold what the entries round away, and then both reach
+/// further.
+Exponential byTable(Builder &builder, const ScaledSum &logits, Spared spared) {
   constexpr int kKnot = 1 << InterpolatedTable::kFractionBits;
   // exp(-11.5) is a third of the last bit of an int16.
-  double reach = isSummedFinely ? kSoftmaxReach : 11.5;
+  double reach = spared == Spared::Nothing ? 11.5 : kSoftmaxReach;
   // With a knot for each code of a byte, nothing is interpolated.
   bool exact = logits.codes().range.width() < kIntervals / 2;
   double spacing = exact ? logits.scale() : reach / (kIntervals / 2);
   // Chords lie above the curve: lower the knots by half of the widest gap.
   double gap = exact ? 0 : spacing * spacing / 8;
   // Looks up `entry` of e, which is in units of the last bit.
-  auto lookUp = [=, &builder](const ScaledSum &difference, function_ref<double(double)> entry, bool keepFraction = false) {
+  auto lookUp = [=, &builder](const ScaledSum &difference,
+                              function_ref<double(double)> entry,
+                              bool keepFraction = false) {
     SmallVector<double> entries;
     for (int i = -kIntervals / 2; i <= kIntervals / 2; ++i)
-      entries.push_back(std::nearbyint(entry(INT16_MAX * (1 - gap / 2) * std::exp(std::min(i, 0) * spacing))));
-    ScaledSum index = requantize(builder, difference, Quantization::symmetric(spacing / kKnot, 16));
+      entries.push_back(std::nearbyint(entry(
+          INT16_MAX * (1 - gap / 2) * std::exp(std::min(i, 0) * spacing))));
+    ScaledSum index = requantize(builder, difference,
+                                 Quantization::symmetric(spacing / kKnot, 16));
     return builder.table(index.codes(), entries, keepFraction);
   };
   auto same = [](double e) { return e; };
-  Exponential method{(exact ? 0.5 : 1.0) / INT16_MAX, exact ? 0 : gap / 2 + spacing / kKnot / 2};
-  method.emit = [=](const ScaledSum &difference) -> Term { return {lookUp(difference, same), 1.0 / INT16_MAX}; };
-  if (isSummedFinely)
-    method.emitForSum = [=](const ScaledSum &difference, const Term &e) -> SmallVector<Term> {
-      // Just under 2^15, so that neighbours differ by an int16.
-      constexpr double kGain = (1 << 15) - 2;
-      // Interpolation is linear, so the two tables still add up if it is not rounded.
-      Term whole = exact ? e : Term{lookUp(difference, same, true), e.scale / kKnot};
-      return {whole, {lookUp(difference, [](double each) { return (each - std::nearbyint(each)) * kGain; }), e.scale / kGain}};
-    };
+  Exponential method{(exact ? 0.5 : 1.0) / INT16_MAX,
+                     exact ? 0 : gap / 2 + spacing / kKnot / 2};
+  method.emit = [=](const ScaledSum &difference) -> Term {
+    return {lookUp(difference, same), 1.0 / INT16_MAX};
+  };
+  if (spared == Spared::Nothing)
+    return method;
+  bool keepsFraction = !exact && spared == Spared::EntriesAndInterpolation;
+  method.shareInSum =
+      pow2(-kRemainderBits) + (exact || keepsFraction ? 0 : 0.5);
+  method.emitForSum = [=](const ScaledSum &difference,
+                          const Term &e) -> SmallVector<Term> {
+    // Just under 2^15, so that neighbours differ by an int16.
+    constexpr double kGain = (1 << 15) - 2;
+    // Interpolation is linear, so the two tables still add up if it is not
+    // rounded.
+    Term whole = keepsFraction
+                     ? Term{lookUp(difference, same, true), e.scale / kKnot}
+                     : e;
+    return {whole,
+            {lookUp(difference,
+                    [](double each) {
+                      return (each - std::nearbyint(each)) * kGain;
+                    }),
+             e.scale / kGain}};
+  };
   return method;
 }
 
@@ -122,22 +149,31 @@ Exponential byShift(Builder &builder) {
   return {pow2(-30), pow2(-15), emit};
 }
 
-/// The logits as a simple value: in int16, if that adds no more than `spare` error.
-ScaledSum boundedLogits(Lowering &lowering, const Reduction &over, double spare = 0) {
+/// The logits as a simple value: in int16, if that adds no more than `spare`
+/// error.
+ScaledSum boundedLogits(Lowering &lowering, const Reduction &over,
+                        double spare = 0) {
   Builder &builder = lowering.builder;
   double tolerance = lowering.demand(over.input).tolerance;
-  ScaledSum logits = boundMasks(builder, lowering.lookUp(over.input), over, tolerance);
+  ScaledSum logits =
+      boundMasks(builder, lowering.lookUp(over.input), over, tolerance);
   // A shift changes nothing, so the range is centred. An offset is rounded too.
   Interval range = logits.range();
   double step = std::max(range.width() / (UINT16_MAX - 4), kLeastMagnitude);
-  if (!(logits.isSimple() && logits.term().isNarrow()) && !logits.terms.empty() && step + tolerance <= spare) {
+  if (!(logits.isSimple() && logits.term().isNarrow()) &&
+      !logits.terms.empty() && step + tolerance <= spare) {
     logits.offset = logits.offset - (range.lo + range.hi) / 2;
-    if (BroadcastConstant codes = (logits.offset / step).rounded(); codes.range().fits(16)) {
+    if (BroadcastConstant codes = (logits.offset / step).rounded();
+        codes.range().fits(16)) {
       Shape ones(shapeOf(over.input).size(), 1);
       logits.offset = 0;
-      logits = logits + Term{builder.constant(codes, broadcastShape(codes.shape(), ones), 16), step};
+      logits =
+          logits +
+          Term{builder.constant(codes, broadcastShape(codes.shape(), ones), 16),
+               step};
     }
-    logits = requantize(builder, collapse(builder, logits, {{}, tolerance}), Quantization::symmetric(step, 16));
+    logits = requantize(builder, collapse(builder, logits, {{}, tolerance}),
+                        Quantization::symmetric(step, 16));
     logits.error += step;
   } else {
     logits = collapse(builder, logits, {{}, tolerance});
@@ -232,17 +268,25 @@ struct Softmax : OpRule<SoftmaxOp, Kind::Composite> {
     double count = over.count();
 
     // The logits' error counts twice, and may take a third of what is allowed.
-    ScaledSum logits = boundedLogits(lowering, over, builder.target.fusesOperandRescales ? allowed / largest / 6 : 0);
+    ScaledSum logits = boundedLogits(
+        lowering, over,
+        builder.target.fusesOperandRescales ? allowed / largest / 6 : 0);
     // Vela runs each batch as an op of its own, and fuses no table into those.
     ArrayRef<int64_t> shape = shapeOf(op);
     bool isAlongLast = over.axes == Shape{int64_t(shape.size()) - 1};
     if (builder.target.fusesTables && isAlongLast && shape.size() > 3) {
-      logits = logits.with(builder.reshape(logits.codes(), {countOf(shape.drop_back(2)), shape.end()[-2], shape.back()}));
+      logits = logits.with(
+          builder.reshape(logits.codes(), {countOf(shape.drop_back(2)),
+                                           shape.end()[-2], shape.back()}));
       over = {logits.codes().value, {2}};
-    } else if (builder.target.fusesTables && over.axes.size() == 1 && !isAlongLast) {
-      // The axes after the rows' become one, which fills more of an NPU's channels.
+    } else if (builder.target.fusesTables && over.axes.size() == 1 &&
+               !isAlongLast) {
+      // The axes after the rows' become one, which fills more of an NPU's
+      // channels.
       int64_t axis = over.axes[0];
-      logits = logits.with(builder.reshape(logits.codes(), {countOf(shape.take_front(axis)), shape[axis], countOf(shape.drop_front(axis + 1))}));
+      logits = logits.with(builder.reshape(
+          logits.codes(), {countOf(shape.take_front(axis)), shape[axis],
+                           countOf(shape.drop_front(axis + 1))}));
       over = {logits.codes().value, {1}};
     }
     auto relativeErrorOf = [&](const Exponential &e) {
@@ -252,23 +296,25 @@ struct Softmax : OpRule<SoftmaxOp, Kind::Composite> {
     double least =
         1 + (count - 1) * std::exp(-logits.range().width() - 2 * logits.error);
     auto errorOf = [&](const Exponential &e) {
-      double inSum = e.emitForSum ? pow2(-kRemainderBits) : 1;
-      return e.absolute * (1 + count * largest * inSum) / least +
+      return e.absolute * (1 + count * largest * e.shareInSum) / least +
              2 * largest * relativeErrorOf(e);
     };
     // The table's 16-bit results are multiplied by a 16-bit inverse.
-    Exponential method = byTable(builder, logits, false);
+    Exponential method = byTable(builder, logits, Spared::Nothing);
     auto isNarrowEnough = [&] {
       return errorOf(method) + pow2(-16) / least <= allowed;
     };
-    if (!isNarrowEnough())
-      method = byTable(builder, logits, true);
+    for (Spared spared : {Spared::Entries, Spared::EntriesAndInterpolation})
+      if (!isNarrowEnough())
+        method = byTable(builder, logits, spared);
     bool narrow = isNarrowEnough();
     if (!narrow)
       method = byShift(builder);
     ScaledSum difference = lessMaximum(builder, logits, over);
     Term e = method.emit(difference);
-    SmallVector<Term> parts = method.emitForSum ? method.emitForSum(difference, e) : SmallVector<Term>{e};
+    SmallVector<Term> parts = method.emitForSum
+                                  ? method.emitForSum(difference, e)
+                                  : SmallVector<Term>{e};
 
     ScaledSum sum = total(builder, parts, over, least);
     Codes divisor = sum.codes();

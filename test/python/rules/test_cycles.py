@@ -6,8 +6,8 @@ A change that costs more than 2% fails. One that gains more than 10% should lowe
 import numpy as np
 import pytest
 
-from support import Graph, compile_source, i8
-from support.layers import ACTIVATIONS, concat, conv, layer_norm, linear, softmax
+from support import Graph, compile_source, i8, i16
+from support.layers import ACTIVATIONS, concat, conv, group_norm, layer_norm, linear, softmax
 from tosa_rescale.arm import vela
 
 BYTES = i8(0.05, -3)
@@ -53,6 +53,21 @@ def norm(g, rows, length):
     return (layer_norm(g.input(BYTES, (rows, length)), 1) * gains + offsets).q(BYTES)
 
 
+def image_norm(g):
+    planes = g.input(BYTES, (1, 32, 32, 64)).transpose(0, 3, 1, 2)
+    return group_norm(planes, 8).transpose(0, 2, 3, 1).q(BYTES)
+
+
+def int16_squeeze(g):
+    y = conv(g.input(i16(0.0002), (1, 28, 28, 32)), weight(g, 96, 1, 1, 32)).q("i16")
+    return (y * y.mean(1, 2).q("i16")).q("i16")
+
+
+def biased_softmax(g):
+    logits = g.input(i8(0.1), (4, 128, 128)) + g.rng.normal(size=(4, 128, 128))
+    return softmax(logits, 2).q(i8(1 / 255, -128))
+
+
 def long_softmax(g):
     return softmax(g.input(i8(0.1), (2, 2, 64, 577)), 3).q(i8(1 / 255, -128))
 
@@ -80,6 +95,9 @@ BLOCKS = {
     "short_norm": (lambda g: norm(g, 1024, 48), 181, 69.9),
     "long_norm": (lambda g: norm(g, 197, 384), 524, 166),
     "long_softmax": (long_softmax, 752, 188),
+    "image_norm": (image_norm, 396, 110),
+    "int16_squeeze": (int16_squeeze, 248, 105),
+    "biased_softmax": (biased_softmax, 549, 145),
     "attention": (attention, 6620, 266),
 }
 

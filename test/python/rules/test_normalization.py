@@ -98,7 +98,7 @@ def test_softmax_with_a_mask_that_is_an_input(form, masked, quant):
     check(g)
 
 
-@pytest.mark.parametrize("length", [49, 512])
+@pytest.mark.parametrize("length", [49, 128, 512])
 def test_softmax_of_long_rows_with_a_bias_or_a_mask(length):
     g = Graph()
     x = telling_rows(g, i8(0.07, 5), length)
