@@ -1,9 +1,12 @@
 """Makes each model's files on demand, and hands jobs to the two compilers' workers."""
 
 import json
+import re
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -84,13 +87,29 @@ class Bench(ExitStack):
         )
         if "error" in result or target not in vela.NPUS:
             return result
+        return result | self.estimate(side, label, output.read_bytes(), target)
+
+    def estimate(self, side: str, label: str, model: bytes, target: str) -> Result:
         try:
-            estimate = vela.estimate(output.read_bytes(), target)
+            found = vela.estimate(model, target)
         except RunError as error:
-            return result | self._failure(side, label, str(error))
-        return result | {"cycles": estimate.cycles, "sram_kib": estimate.sram_kib}
+            return self.failure(side, label, str(error))
+        cpu_ops = sum(not step.on_npu for step in found.passes)
+        return {"cycles": found.cycles, "sram_kib": found.sram_kib, "cpu_ops": cpu_ops}
+
+    def kept(self, side: str, label: str, measure: Callable[[], Result]) -> Result:
+        """A peer takes minutes for a model, so a work folder keeps its figures."""
+        if not (path := self.path(side, re.sub(r"\W+", "-", label), "json")).exists():
+            if "error" in (result := measure()):
+                return result
+            path.write_text(json.dumps(result), encoding="utf-8")
+        return dict(json.loads(path.read_text(encoding="utf-8")))
 
     def _ask(self, side: str, label: str, **job: object) -> Result:
+        send = partial(self._send, side, label, job)
+        return send() if side == "ours" else self.kept(side, label, send)
+
+    def _send(self, side: str, label: str, job: dict[str, object]) -> Result:
         print(f"{side}: {label}", file=sys.stderr)
         worker = self._worker(side)
         assert worker.stdin and worker.stdout
@@ -99,9 +118,9 @@ class Bench(ExitStack):
             log = self.path(side, "log").read_text(encoding="utf-8", errors="replace")
             sys.exit(f"{log[-2000:]}\nerror: the worker for '{side}' stopped")
         result: Result = json.loads(reply)
-        return self._failure(side, label, result["error"]) if "error" in result else result
+        return self.failure(side, label, result["error"]) if "error" in result else result
 
-    def _failure(self, side: str, label: str, cause: str) -> Result:
+    def failure(self, side: str, label: str, cause: str) -> Result:
         self.failures.append(f"{side}, {label}: {' '.join(cause.split())[:300]}")
         return {"error": cause}
 

@@ -108,3 +108,29 @@ def auto(bench: Bench, names: list[str], quantizers: list[str]) -> None:
         ["Model", "Seconds to quantize", "Quantizes to int16", "SQNR dB", "U85 cycles", "Share"],
         rows,
     )
+
+
+def job(bench: Bench, names: list[str], quantizers: list[str]) -> None:
+    """From the float program to the `.tosa`, each tool with its own quantizer."""
+
+    def whole(side: str, name: str, quantizer: str) -> Result:
+        quantizing = bench.quantize(name, quantizer)
+        result = bench.compile(side, name, quantizer, _U85, run=True)
+        if "seconds" in quantizing and "seconds" in result:
+            result["seconds"] += quantizing["seconds"]
+        return result
+
+    rows = []
+    for name in names:
+        peer = whole("peer", name, "arm8")
+        for quantizer in quantizers:
+            ours = whole("ours", name, quantizer)
+            figures = [
+                cell(key, style, ours, peer) for key, style in (("seconds", ".1f"), ("sqnr", ".1f"))
+            ]
+            rows.append([f"{name}, {quantizer}", *figures, *_npu_cells(ours, peer)[:2]])
+    print_table(
+        "Quantizing and compiling. Each pair is tosa-rescale / ExecuTorch with Arm's int8 quantizer.",
+        ["Model", "Seconds", "SQNR dB", "U85 cycles", "Share"],
+        rows,
+    )

@@ -26,6 +26,7 @@ from tosa_rescale.firmware.tflite import constant_bytes
 from .accuracy import sqnr
 from .markdown import MISSING, print_table
 from .zoo.data import normalized
+from .zoo.stock import import_timm
 
 MODELS = {
     "MobileNetV3-small": "mobilenetv3_small_100.lamb_in1k",
@@ -73,14 +74,7 @@ def _photographs(folder: Path, count: int) -> Tensor:
 
 
 def _stock_model(name: str, example: Tensor) -> ExportedProgram:
-    try:
-        import torchvision  # noqa: F401
-    except RuntimeError:  # timm imports it, and needs none of its ops, which a CPU build may lack.
-        for op in ("nms", "qnms"):
-            torch.library.define(f"torchvision::{op}", "(Tensor a, Tensor b, float c) -> Tensor")
-    import timm
-
-    return torch.export.export(timm.create_model(name, pretrained=True).eval(), (example,))
+    return torch.export.export(import_timm().create_model(name, pretrained=True).eval(), (example,))
 
 
 def _run(program: ExportedProgram, images: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ import json
 import multiprocessing
 import os
 import re
+import resource
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,11 +26,17 @@ def _memory_mib(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) / 1024
 
 
+def _cpu_seconds() -> float:
+    """Of this process and of those that it has waited for, such as Arm's serializer."""
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
 def _quantize(side: Any, program: str, data: str, quantizer: str, output: str) -> dict[str, Any]:
     float_program, calibration = torch.export.load(program), torch.load(data)["calibration"]
-    start = time.perf_counter()
+    start = _cpu_seconds()
     quantized = side.quantize(float_program, calibration, quantizer)
-    seconds = time.perf_counter() - start
+    seconds = _cpu_seconds() - start
     torch.export.save(quantized, output)
     types = [x.args[-1] for x in quantized.graph.nodes if ".quantize_per_tensor" in str(x.target)]
     return {"seconds": seconds, "int16_share": types.count(torch.int16) / max(len(types), 1)}
@@ -44,9 +50,9 @@ def _compile(side: Any, program: str, data: str | None, target: str, output: str
     quantized = side.load(program)
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5", encoding="utf-8")  # Resets the peak.
-    resident, start = _memory_mib("VmRSS"), time.perf_counter()
+    resident, start = _memory_mib("VmRSS"), _cpu_seconds()
     run = side.compile_to_file(quantized, target, Path(output))
-    result = {"seconds": time.perf_counter() - start, "peak_mib": _memory_mib("VmHWM") - resident}
+    result = {"seconds": _cpu_seconds() - start, "peak_mib": _memory_mib("VmHWM") - resident}
     return result | ({"sqnr": _held_out_sqnr(run, data)} if data else {})
 
 
