@@ -50,7 +50,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument(
         "--work-dir",
         type=Path,
-        help="keeps programs, flatbuffers and the peers' figures here, and reuses those that it holds",
+        help="keeps programs and the peers' figures here, and reuses those that it holds",
     )
     arguments = parser.parse_args()
     known = STOCK_NAMES if arguments.mode == "stock" else zoo.RECIPES

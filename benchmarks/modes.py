@@ -130,7 +130,7 @@ def job(bench: Bench, names: list[str], quantizers: list[str]) -> None:
             ]
             rows.append([f"{name}, {quantizer}", *figures, *_npu_cells(ours, peer)[:2]])
     print_table(
-        "Quantizing and compiling. Each pair is tosa-rescale / ExecuTorch with Arm's int8 quantizer.",
+        "The whole job. Each pair is tosa-rescale / ExecuTorch with Arm's int8 quantizer.",
         ["Model", "Seconds", "SQNR dB", "U85 cycles", "Share"],
         rows,
     )

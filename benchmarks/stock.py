@@ -74,7 +74,7 @@ def _products(bench: Bench, name: str) -> int:
     module = load_program(bench.path(name, "float", "pt2")).module()
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         module(_calibration(bench, name)[0])
-    return counter.get_total_flops() // 2
+    return int(counter.get_total_flops()) // 2
 
 
 def _ours(bench: Bench, name: str) -> Results:
@@ -115,7 +115,7 @@ def _convert(bench: Bench, name: str, environment: Path) -> str | None:
         np.save(folder / "calibration.npy", images)
         np.save(folder / "unseen.npy", images[:1])
         script = Path(__file__).absolute().with_name("peer_quantizers.py")
-        command = [litert_python(environment), "-P", script, "litert"]
+        command = [str(litert_python(environment)), "-P", str(script), "litert"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         if not (model := folder / "quantized.tflite").exists():
             return done.stderr[-300:] or "it wrote nothing"

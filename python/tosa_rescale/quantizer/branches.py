@@ -30,7 +30,6 @@ _CONVOLUTIONS = (aten.conv1d.default, aten.conv2d.default, aten.conv3d.default)
 # well as an int8 tensor does, to 38 dB, or at most 3 dB worse than the kernels did apart.
 _LEAST_KERNEL_SQNR = 10**3.8
 _MOST_NOISE_GROWTH = 2.0
-_WEIGHT_LIMIT = 127
 _MOST_STEPS = 16  # Of gains, offsets and sums on one branch.
 
 
@@ -82,7 +81,9 @@ def _computed_by(node: Node, steps: int) -> _Branch | None:
     if not is_affine or not all(is_float(x) and shape_of(x) == shape for x in operands):
         return None
     terms = [
-        _branch_of(x, steps) if x in operands else by_channel(x, shape, 1 - len(shape))
+        _branch_of(x, steps)
+        if isinstance(x, Node) and x in operands
+        else by_channel(x, shape, 1 - len(shape))
         for x in node.args
     ]
     first, second = terms if isinstance(terms[0], _Branch) or op is aten.sub else terms[::-1]
@@ -149,5 +150,7 @@ def _geometry(layer: Node | None, rank: int) -> list[_Axis]:
 
 def _rounding_noise(weight: Tensor) -> float:
     rows = weight.flatten(1)
-    steps = rows.abs().amax(1, keepdim=True).clamp_min(torch.finfo().tiny) / _WEIGHT_LIMIT
+    steps = (
+        rows.abs().amax(1, keepdim=True).clamp_min(torch.finfo().tiny) / torch.iinfo(torch.int8).max
+    )
     return float(((rows / steps).round() * steps - rows).nan_to_num().square().sum())
