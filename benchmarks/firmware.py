@@ -8,7 +8,6 @@ import itertools
 import json
 import os
 import subprocess
-import time
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,18 +29,17 @@ _Result = TypeVar("_Result")
 
 
 def _timed(work: Callable[[], _Result]) -> tuple[_Result, float]:
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
+    """In CPU seconds, with the child processes that have ended, which Vela's server has not."""
+    start = sum(os.times()[:4])
+    return work(), sum(os.times()[:4]) - start
 
 
 def _build_row(compiled: Compiled, peer: Path) -> list[str]:
     accelerator = vela.USUAL_ACCELERATORS[compiled.target]
-    graph = compiled.flatbuffer
-    _, vela_seconds = _timed(lambda: vela.run_vela(graph, accelerator))
-    firmware, seconds = _timed(lambda: compiled.build(accelerator))
     with TemporaryDirectory() as directory:
         files = [Path(directory, "graph.tosa"), Path(directory, "program.pte")]
         compiled.save(files[0])
+        firmware, seconds = _timed(lambda: compiled.build(accelerator))
         firmware.save(files[1])
         command = [str(peer), "-m", "benchmarks.pte_peer", *map(str, files), accelerator]
         environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
@@ -54,8 +52,7 @@ def _build_row(compiled: Compiled, peer: Path) -> list[str]:
     return [
         accelerator,
         *(f"{x:,}" for x in (firmware.cycles, firmware.sram_bytes, firmware.flash_bytes)),
-        f"{vela_seconds:.1f}",
-        f"{seconds - vela_seconds:.1f}",
+        f"{seconds:.1f}",
         *("yes" if holds else "NO" for holds in (peers["same_bytes"], is_read)),
     ]
 
@@ -92,9 +89,9 @@ def main() -> None:
     if arguments.many:
         header = ["`run`, s", "`run_many`, s", "Times as fast", "Same bits"]
     else:
-        header = ["NPU", "Cycles", "SRAM", "Flash", "Vela, s", "Check, s"]
+        header = ["NPU", "Cycles", "SRAM", "Flash", "Check, s"]
         header += ["Peer's bytes", "Peer reads it"]
-    print_table("In int8:", ["Model", *header], rows)
+    print_table("In int8, with times in CPU seconds:", ["Model", *header], rows)
 
 
 if __name__ == "__main__":
