@@ -50,8 +50,8 @@ def loading(path: StrPath) -> Iterator[None]:
             gc.enable()
 
 
-def read_archive(path: StrPath) -> Archive:
-    """Reads the graph's JSON and the bytes of plain tensors, and nothing else."""
+@contextmanager
+def _opened(path: StrPath) -> Iterator["_Members"]:
     with open_input(path) as file, loading(path):
         if not file.peek(4).startswith(b"PK\x03\x04"):
             raise ValueError("it is not a .pt2 archive, as torch.export.save writes")
@@ -60,6 +60,18 @@ def read_archive(path: StrPath) -> Archive:
         members = _Members(zipfile.ZipFile(file))
         if _PROGRAM not in members:
             raise ValueError("the archive holds no program; write it with torch.export.save")
+        yield members
+
+
+def check_archive(path: StrPath) -> None:
+    """Refuses a file that is no `.pt2`, from its index alone."""
+    with _opened(path):
+        pass
+
+
+def read_archive(path: StrPath) -> Archive:
+    """Reads the graph's JSON and the bytes of plain tensors, and nothing else."""
+    with _opened(path) as members:
         if "byteorder" in members and members.read("byteorder") != b"little":
             raise ValueError("it was written on a big-endian machine")
         program = json.loads(members.read(_PROGRAM))
