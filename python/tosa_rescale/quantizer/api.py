@@ -23,7 +23,7 @@ def quantize(
     activations: str = "auto",
     *,
     target: str = "tosa",
-    target_sqnr: float = 25.0,
+    target_sqnr: float | None = None,
     min_sqnr: float = 6.0,
     max_slowdown: float | None = None,
     weights: str | Mapping[str, str] = "int8",
@@ -42,7 +42,8 @@ def quantize(
             `target_sqnr` or to come within 2 dB of all-int16.
         target: What the result will be compiled for, which sets the cost of each int16 op.
         target_sqnr: In dB, against the float model, for each part of each output on each
-            calibration sample. A result below it comes with a warning.
+            calibration sample. A result below it comes with a warning. The default is 25 dB,
+            unless that takes far more cycles than int8.
         min_sqnr: Below this, "auto" raises.
         max_slowdown: A budget of NPU cycles, as a multiple of all-int8's. "auto" then gets the
             best accuracy within it, by Vela's estimates.

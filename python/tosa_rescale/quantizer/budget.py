@@ -13,8 +13,7 @@ from ..api import compile
 from ..arm.vela import estimate
 from ..errors import CompileError, InputError
 from ..native import TARGETS
-from ..pytorch.graphs import walk
-from .costs import cycles_of, widening_cost
+from .costs import best_within, int8_cycles, widening_cost
 from .model import Model
 from .placement import Site
 from .plan import Plan
@@ -62,13 +61,13 @@ def widen_within_budget(
     excess = (noise / noise.max()).nan_to_num(1) if noise.numel() else noise
     ranked = rank_sites(model, plan, free, TARGETS[target], hardest_clips(model, excess), excess)
     costs = {site: widening_cost(site, TARGETS[target]) for site in ranked}
-    in_table = sum(cycles_of(x, TARGETS[target].int8_costs) for x in walk(model.module))
+    in_table = int8_cycles(model.module, TARGETS[target])
     fits, too_slow = _Point(0, least), None
     allowance = (max_slowdown - least / narrowest) * in_table
     measured = {plan.wide: least}
     candidates = [plan]
     for _ in range(_MOST_MEASUREMENTS):
-        trial = plan.widened(_best_within(costs, allowance))
+        trial = plan.widened(best_within(costs, allowance))
         if trial.wide not in measured:
             measured[trial.wide] = measure(trial)
             candidates += [trial] if measured[trial.wide] <= budget else []
@@ -79,16 +78,6 @@ def widen_within_budget(
         allowance = _next_allowance(fits, too_slow, least, budget)
     clips = hardest_clips(model, excess)
     return min(candidates, key=lambda x: float(noise_of(model, x, clips).sum()))
-
-
-def _best_within(costs: dict[Site, float], allowance: float) -> list[Site]:
-    """Takes the sites in their order, and passes over those that no longer fit."""
-    chosen = []
-    for site, cost in costs.items():
-        if cost <= allowance:
-            chosen.append(site)
-            allowance -= cost
-    return chosen
 
 
 def _next_allowance(fits: _Point, too_slow: _Point | None, least: float, budget: float) -> float:

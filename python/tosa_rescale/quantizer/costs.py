@@ -1,11 +1,14 @@
 """What int16 costs, by the compiler's table of cycles for the target."""
 
-from torch.fx import Node
+from collections.abc import Mapping
+
+from torch.fx import GraphModule, Node
 
 from ..native import OpCosts, Target
-from ..pytorch.graphs import argument_of, op_of
+from ..pytorch.graphs import argument_of, op_of, walk
 from .editing import shape_of, variable_inputs
 from .ops import (
+    KINKED,
     LAYERS,
     MATMULS,
     NORMS,
@@ -18,6 +21,9 @@ from .placement import Site
 
 # What Vela estimates for starting one more op and loading its table.
 CYCLES_PER_OP = 700
+# The table's function is smooth. One with kinks takes about three int16 tables, with the clamps
+# and the sums that join them.
+_PASSES_FOR_A_KINK = 10
 
 
 def widening_cost(site: Site, target: Target) -> float:
@@ -27,8 +33,26 @@ def widening_cost(site: Site, target: Target) -> float:
     reading = sum(cycles_of(user, wide) - cycles_of(user, narrow) for user in users)
     # An int8 function or rescale is free after a layer. In int16 it is a pass of its own.
     functions = [x for x in users if is_elementwise(x) and len(variable_inputs(x)) == 1]
-    passes = sum(shape_of(node).numel() for node in (*site.sources, *functions))
+    passes = sum(shape_of(node).numel() for node in site.sources)
+    passes += sum(
+        shape_of(x).numel() * (_PASSES_FOR_A_KINK if op_of(x) in KINKED else 1) for x in functions
+    )
     return CYCLES_PER_OP + max(reading, 0) + passes * wide.function
+
+
+def int8_cycles(module: GraphModule, target: Target) -> float:
+    ops = [cycles_of(node, target.int8_costs) for node in walk(module)]
+    return sum(cycles + CYCLES_PER_OP for cycles in ops if cycles) + CYCLES_PER_OP
+
+
+def best_within(costs: Mapping[Site, float], allowance: float) -> list[Site]:
+    """Takes the sites in their order, and passes over those that no longer fit."""
+    chosen = []
+    for site, cost in costs.items():
+        if cost <= allowance:
+            chosen.append(site)
+            allowance -= cost
+    return chosen
 
 
 def cycles_of(node: Node, costs: OpCosts) -> float:

@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from ..native import OpCosts
-from ..pytorch.graphs import argument_of, is_float, walk
+from ..native import OpCosts, Target
+from ..pytorch.graphs import argument_of, is_float
 from .channels import ChannelSet, gain_set_after, is_depthwise, order_set_of
 from .clipping import ends_of
-from .costs import CYCLES_PER_OP, cycles_of
+from .costs import CYCLES_PER_OP, cycles_of, int8_cycles
 from .editing import copy_of, shape_of
 from .gains import by_weight
 from .model import Clip, Model
@@ -33,8 +33,8 @@ _MOST_GROUPS = 5
 # An NPU computes this many channels at once, and stores twice as many together.
 _CHANNEL_BLOCK = 8
 # A further group must remove this much noise over signal (-40 dB), and for each 1% that it adds to
-# the model's cycles a tenth of what the default target allows.
-_LEAST_BENEFIT, _BENEFIT_PER_SLOWDOWN = 1e-4, 0.03
+# the model's cycles a fifth of what the default target allows.
+_LEAST_BENEFIT, _BENEFIT_PER_SLOWDOWN = 1e-4, 0.06
 # The tables share one zero point. These are the shares of their codes that may lie below it.
 _NEGATIVE_SHARES = 2 ** (-torch.arange(2, 17) / 2)
 _LARGEST_GAIN = 256.0
@@ -59,7 +59,7 @@ def group_channels(
     choices: Choices,
     layers: Collection[Node],
     clips: Sequence[Clip],
-    costs: OpCosts,
+    target: Target,
 ) -> Model | None:
     """A model with an equivalent graph, or None if no function is worth splitting."""
     families = _families(model, layout, layers)
@@ -69,8 +69,7 @@ def group_channels(
     axes |= {x: channel_axis(x) for f in functions for x in f.readers.readers}
     profiles = profile_channels(model, axes, clips)
     ends = {x: ends_of(choices[site]["int8"]) for site in choices for x in site.sources}
-    total_cycles = sum(cycles_of(node, costs) for node in walk(model.module))
-    total_cycles += CYCLES_PER_OP * len(layers) + 1
+    costs, total_cycles = target.int8_costs, int8_cycles(model.module, target)
     copies: dict[Node, Node] = {}
     module, changed = copy_of(model.module, copies), False
     for channels, family in families:

@@ -109,9 +109,9 @@ def improve(draft: Draft, splits: Set[str], options: Options) -> Draft:
 
 
 def _with_groups(draft: Draft, splits: Set[str], trial: Trial, options: Options) -> Draft | None:
-    layers, costs = _scalable_layers(draft.model), TARGETS[options.target].int8_costs
+    layers, target = _scalable_layers(draft.model), TARGETS[options.target]
     model = group_channels(
-        draft.model, draft.layout, draft.plan.choices, layers, trial.fitted, costs
+        draft.model, draft.layout, draft.plan.choices, layers, trial.fitted, target
     )
     if model is None:
         return None

@@ -23,6 +23,7 @@ SOFTMAXES = named("softmax log_softmax")
 STATISTICS = named("mean sum var")
 MAXIMA = named("amax argmax max")
 CLAMPS = named("relu relu6 hardtanh clamp clamp_min clamp_max")
+KINKED = named("hardswish")
 COMPARISONS = named("eq ne lt le gt ge")
 LOOKUPS = named("embedding index index_select gather")
 

@@ -13,13 +13,14 @@ from .ranges import Width
 
 _WIDTHS = ("int8", "int16")
 _WEIGHT_WIDTHS = ("int8", "int4")
+_USUAL_SQNR = 25.0
 
 
 @dataclass(frozen=True)
 class Options:
     activations: str
     target: str
-    target_sqnr: float
+    given_sqnr: float | None
     min_sqnr: float
     overrides: Mapping[str, Width]
     weights: Mapping[str, str]  # The empty name is the whole model's.
@@ -35,6 +36,10 @@ class Options:
         _check_by_name("weights", self.weights, _WEIGHT_WIDTHS)
         if self.max_slowdown is not None:
             self._check_budget(self.max_slowdown)
+
+    @property
+    def target_sqnr(self) -> float:
+        return _USUAL_SQNR if self.given_sqnr is None else self.given_sqnr
 
     def _check_budget(self, slowdown: float) -> None:
         if not _is_number(slowdown) or not 1 <= slowdown < math.inf:

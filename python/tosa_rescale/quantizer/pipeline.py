@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from ..native import TARGETS
 from ..pytorch.capture import Captured
 from .budget import widen_within_budget
 from .calibrate import Observations, calibrate
@@ -112,9 +111,10 @@ def _choose_widths(
 
         budget = options.max_slowdown
         return widen_within_budget(model, plan, free, options.target, budget, export), []
-    if free:
-        plan = widen_to_target(model, plan, free, TARGETS[options.target], options.target_sqnr)
-    return plan, free
+    if not free:
+        return plan, []
+    plan, stopped_short = widen_to_target(model, plan, free, options)
+    return plan, [] if stopped_short else free
 
 
 def _wide_sites_at(blamed: list[Node], layout: Layout, plan: Plan) -> list[Site]:

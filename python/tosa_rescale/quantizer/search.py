@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.fx import Node
 
-from ..native import Target
+from ..native import TARGETS, Target
 from ..pytorch.graphs import walk
-from .costs import products_of, widening_cost
+from .costs import best_within, int8_cycles, products_of, widening_cost
 from .editing import shape_of
 from .model import Clip, Model, numbers_of
+from .options import Options
 from .placement import Site
 from .plan import Plan
 from .sensitivity import backward_passes, harm_of, in_float
@@ -19,6 +20,10 @@ from .simulation import noise_by_frame, noise_of, noise_ratio, rounding_of
 
 # Unless the target is lower, the search settles for this much less than all-int16.
 _CEILING_MARGIN_DB = 2.0
+# Unless the user names a target, it spends on the usual one only this share of int8's cycles, as
+# the table counts them, or what any model can spare: half a millisecond at 500 MHz. It spends more
+# only to keep every sample above the last figure, in dB.
+_USUAL_SLOWDOWN, _CYCLES_TO_SPARE, _LEAST_SQNR = 0.25, 250_000, 12.0
 # The search runs on the hardest clips, and on no more frames of them than this.
 _SEARCH_CLIPS, _SEARCH_FRAMES = 12, 256
 _RANKING_CLIPS = 8
@@ -30,18 +35,21 @@ _MOST_NARROWING_TRIALS = 96
 
 
 def widen_to_target(
-    model: Model, plan: Plan, free: list[Site], target: Target, target_sqnr: float
-) -> Plan:
-    """Widens among the `free` sites until each part of each frame is good."""
-    wanted = noise_ratio(target_sqnr)
+    model: Model, plan: Plan, free: list[Site], options: Options
+) -> tuple[Plan, bool]:
+    """Widens among the `free` sites until each part of each frame is good.
+
+    Also says whether it stopped short of that to save cycles.
+    """
+    target, wanted = TARGETS[options.target], noise_ratio(options.target_sqnr)
     noise = noise_of(model, plan, model.recordings)
     if not (noise > wanted).any():
-        return plan
+        return plan, False
     # Each part has its own goal, so that one which int16 cannot help does not lower the others'.
     ceiling = noise_of(model, plan.widened(free), model.recordings).amax(0)
     allowed = (ceiling / noise_ratio(_CEILING_MARGIN_DB)).clamp(min=wanted)
     if not (noise > allowed).any():
-        return plan
+        return plan, False
     excess = (noise / allowed).nan_to_num(0)
     hardest = hardest_clips(model, excess)
     ranked = rank_sites(model, plan, free, target, hardest, excess)
@@ -56,6 +64,16 @@ def widen_to_target(
         )
         return widened + rest[:count]
 
+    everything = list(model.recordings)
+    allowance = max(_USUAL_SLOWDOWN * int8_cycles(model.module, target), _CYCLES_TO_SPARE)
+    affordable = best_within({site: widening_cost(site, target) for site in ranked}, allowance)
+    is_limited = options.given_sqnr is None and len(affordable) < len(ranked)
+    if is_limited and not judge.passes(affordable, hardest):
+        judge.allowed = allowed.clamp(min=noise_ratio(max(_LEAST_SQNR, options.min_sqnr)))
+        if not judge.passes(affordable, everything):
+            affordable = extend(affordable, everything)
+        return plan.widened(affordable), True
+
     widened = extend([], hardest)
     # The last site added may be a large step, which makes small ones before it needless.
     last_frame = judge.frames_run + _NARROWING_SECONDS / _seconds_per_frame(model)
@@ -63,15 +81,14 @@ def widen_to_target(
         without = [other for other in widened if other is not site]
         if judge.frames_run < last_frame and judge.passes(without, hardest):
             widened = without
-    everything = list(model.recordings)
     if len(numbers_of(hardest)) < len(model.frames) and not judge.passes(widened, everything):
         widened = extend(widened, everything)
-    return plan.widened(widened)
+    return plan.widened(widened), False
 
 
 class _Judge:
     def __init__(self, model: Model, plan: Plan, allowed: Tensor) -> None:
-        self._model, self._plan, self._allowed = model, plan, allowed
+        self._model, self._plan, self.allowed = model, plan, allowed
         self.frames_run = 0
 
     def passes(self, widened: Sequence[Site], clips: list[Clip]) -> bool:
@@ -80,7 +97,7 @@ class _Judge:
         for index, clip in enumerate(clips):
             for noise in noise_by_frame(self._model, clip, visit):
                 self.frames_run += 1
-                if (noise > self._allowed).any():
+                if (noise > self.allowed).any():
                     clips.insert(0, clips.pop(index))
                     return False
         return True

@@ -116,6 +116,8 @@ def _advice(limit: Site | Node, plan: Plan, options: Options, is_drowned: bool) 
             cure += " or activations='auto'"
         elif options.max_slowdown is not None:
             cure += " or a higher max_slowdown"
+        elif options.given_sqnr is None:
+            cure += f", or pass target_sqnr={options.target_sqnr:g} to reach that at any cost"
         return f"the limit is {describe(node)}, in int8; {cure}"
     if is_drowned:
         cure = "its columns differ too much in size: standardize them before the model"

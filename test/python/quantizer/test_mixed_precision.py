@@ -8,7 +8,7 @@ import tosa_rescale
 from benchmarks.accuracy import sqnr
 from models.harness import Lambda, normal
 from quantizer.reading import quantized, widths
-from tosa_rescale.quantizer import improve
+from tosa_rescale.quantizer import improve, search
 
 
 def chain():
@@ -56,6 +56,17 @@ def test_a_target_out_of_reach_settles_near_all_int16():
     ceiling = summary(quantized(model, samples, "int16")).sqnr
     program = quantized(model, samples, "auto", target_sqnr=200)
     assert summary(program).sqnr >= ceiling - 2 > summary(quantized(model, samples)).sqnr
+
+
+def test_the_usual_target_is_given_up_if_it_is_dear_and_a_named_one_is_not(monkeypatch):
+    monkeypatch.setattr(search, "_CYCLES_TO_SPARE", 0)
+    monkeypatch.setattr(search, "_USUAL_SLOWDOWN", 0)
+    model, samples = chain_with_an_outlier(), normal((8, 16))
+    assert widths(quantized(model, samples, "auto")) == [8, 8, 16, 8, 8]  # Or it would be ruined.
+    model[1].bias[0] = 70
+    with pytest.warns(UserWarning, match="pass target_sqnr=25 to reach that"):
+        assert widths(quantized(model, samples, "auto")) == [8] * 5
+    assert summary(quantized(model, samples, "auto", target_sqnr=25)).sqnr >= 25
 
 
 def test_a_small_output_counts_as_much_as_a_large_one():
