@@ -138,11 +138,14 @@ public:
       if (isa<RankedTensorType>(use.get().getType()) &&
           beforeReshapes(use.get()).getDefiningOp<SliceOp>())
         use.set(copy(use.get()));
-    Value result = op->getResult(0);
-    while (auto fused = dyn_cast_if_present<RescaleOp>(soleReader(result)))
-      result = fused;
-    if (isa_and_present<ConcatOp, PadOp>(soleReader(result)))
-      separateReaders(builder, result, [&] { return copy(result); });
+    keepOutOfConcat(op->getResult(0));
+  }
+
+  /// Ethos-U85: a unary op in a chain gets the shape of the chain's first op,
+  /// even if it writes to a part of a larger tensor.
+  void chainedUnary(Operation *op) {
+    if (target.chainsOps)
+      keepOutOfConcat(op->getResult(0));
   }
 
   /// Vela gives each of several readers its own copy of a rescale, with the
@@ -319,6 +322,13 @@ public:
   bool failed = false;
 
 private:
+  void keepOutOfConcat(Value result) {
+    while (auto fused = dyn_cast_if_present<RescaleOp>(soleReader(result)))
+      result = fused;
+    if (isa_and_present<ConcatOp, PadOp>(soleReader(result)))
+      separateReaders(builder, result, [&] { return copy(result); });
+  }
+
   static bool isOwnResult(Value value) {
     Operation *producer = soleProducer(value);
     return producer && !isConstantOp(producer) && !producer->getNumRegions();
@@ -388,6 +398,7 @@ struct WorkAroundVelaPass : impl::WorkAroundVelaBase<WorkAroundVelaPass> {
               .Case([&](RescaleOp each) { faults.mixedShapes(each); })
               .Case<SelectOp, ReduceMinOp>(
                   [&](auto) { faults.borrowedShape(op); })
+              .Case<AbsOp, ClzOp, BitwiseNotOp, LogicalNotOp>([&](auto) { faults.chainedUnary(op); })
               .Case([&](PadOp each) { faults.droppedZeroPoint(each); })
               .Case([&](func::ReturnOp each) { faults.droppedInputs(each); });
           faults.slicedDecomposition(op);

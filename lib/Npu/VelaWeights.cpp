@@ -34,7 +34,7 @@ Numbers gainsOf(Operation *conv) {
 void addBiasAfterwards(Builder &builder, Operation *conv) {
   Value bias = conv->getOperand(2), sums = conv->getResult(0);
   Numbers numbers = numbersOf(bias);
-  if (numbers == Numbers{0})
+  if (numbers == Numbers{0} && gainsOf(conv).empty())
     return;
   buildBefore(builder, conv);
   conv->setOperand(2, builder.constant(0, shapeOf(bias), 32).value);

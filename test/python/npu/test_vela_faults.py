@@ -168,6 +168,12 @@ def two_tables_in_a_chain(b):
     return [table(b, b.rescale(product, 1 << 30, 44, 16), seed=1)]
 
 
+@fault(U85)
+def chained_unary(b):
+    x = b.argument((1, 4), 32)
+    return [b.op("concat", x, b.op("abs", b.bounded(x, -99, 99)), axis=0, shape=(2, 4))]
+
+
 @fault(U55)
 def table_across_a_transpose(b):
     x, y = b.argument((1, 4, 5, 8), 8), b.argument((1, 11, 3, 8), 8)
@@ -182,7 +188,7 @@ def table_in_a_transpose(b):
 @fault(U55, U85)
 def shared_bias(b):
     x = b.argument((1, 4, 4, 4), 8)
-    return [conv(b, x, bias=bias) for bias in (0, 5000, -7000)]
+    return [conv(b, x, bias=bias) for bias in (5000, 0, -7000)]
 
 
 @fault(U55, U85)
