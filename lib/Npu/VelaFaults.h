@@ -13,6 +13,10 @@ namespace mlir::tosa_rescale::qdq {
 /// Whether Vela cuts `op` into several ops of the NPU.
 bool isDecomposed(Operation *op);
 
+/// Keeps the gains of an add, a product or a rescale as they are.
+LogicalResult protectGains(Builder &builder, Operation *op);
+/// Keeps a rescale apart from the neighbours that Vela merges it with wrongly.
+void isolateRescale(Builder &builder, tosa::RescaleOp op);
 /// Keeps each table in the NPU's memory until it is looked up.
 void protectTables(Builder &builder, Block &block);
 /// Gives each convolution its own bias and zero point.

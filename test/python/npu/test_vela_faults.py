@@ -48,7 +48,7 @@ def part(b, x, start, size):
     return b.op("slice", x, b.shape(start), b.shape(size), shape=size)
 
 
-def conv(b, x, kernel=1, bias=0, zero_point=0, weight_zero_point=0):
+def conv(b, x, kernel=1, bias=0, zero_point=0, weight_zero_point=0, stride=1):
     n, height, width, depth = x.shape
     channels = 4
     sums = b.op(
@@ -58,10 +58,10 @@ def conv(b, x, kernel=1, bias=0, zero_point=0, weight_zero_point=0):
         b.const([bias] * channels, 32 if x.bits == 8 else 48),
         b.const(zero_point, x.bits),
         b.const(weight_zero_point, 8),
-        shape=(n, height - kernel + 1, width - kernel + 1, channels),
+        shape=(n, (height - kernel) // stride + 1, (width - kernel) // stride + 1, channels),
         bits=32 if x.bits == 8 else 48,
         pad=(0, 0, 0, 0),
-        stride=(1, 1),
+        stride=(stride, stride),
         dilation=(1, 1),
         acc_type="i32" if x.bits == 8 else "i48",
     )
@@ -166,6 +166,12 @@ def two_tables_in_a_chain(b):
     first = b.rescale(table(b, b.argument((64,), 16)), 1 << 30, 37, 16)
     product = b.op("mul", widen(b, first), widen(b, b.argument((64,), 16)), b.const(0, 8))
     return [table(b, b.rescale(product, 1 << 30, 44, 16), seed=1)]
+
+
+@fault("ethos-u85-2048")
+def reversed_channels(b):
+    y = conv(b, b.argument((1, 3, 6, 3), 8), 3, stride=3)
+    return [b.op("reverse", y, axis=3, shape=y.shape)]
 
 
 @fault(U85)
