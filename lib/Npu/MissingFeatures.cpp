@@ -31,9 +31,9 @@ std::string missingForWindow(Operation *op, const Target &target) {
         "{3} taps. Split it into smaller ones{4}",
         window->kernel[0], window->kernel[1], limit.height, limit.area,
         isPool ? "" : ", or quantize its input to int8");
-  if (!isPool && shapeOf(op->getOperand(0))[3] > target.maxAxis)
+  if (shapeOf(op->getOperand(0))[3] > target.maxAxis)
     return llvm::formatv("kernel over more than {0} channels. Split them among "
-                         "several convolutions",
+                         "several ops",
                          target.maxAxis);
   if (isa<AvgPool2dOp>(op) && window->pads() &&
       *llvm::max_element(window->kernel) > target.maxPaddedPoolKernel)
