@@ -108,7 +108,8 @@ def _overshoots(site: Site, histogram: Histogram, observations: Observations) ->
 
 def _best_quantization(histogram: Histogram, below: float, above: float) -> Quantization:
     """`below` and `above` are the overshoots."""
-    low, high, centres = histogram.low, histogram.high, histogram.centres
+    filled = histogram.squared > 0
+    low, high, centres = histogram.low, histogram.high, histogram.centres[filled]
     scales, shares = torch.cartesian_prod((high - low) / 255 * _SCALE_SHARES, _SHORT_SHARES).T
     short_codes = (min(-low, high) * shares / scales).round().clamp(max=254)
     negative_codes = short_codes if -low <= high else 255 - short_codes
@@ -118,10 +119,10 @@ def _best_quantization(histogram: Histogram, below: float, above: float) -> Quan
     further = steps * torch.where(centres < 0, 1 + below, 1 + above)
     clipping = further.clamp(lowest, highest) - further
     kept = steps.clamp(lowest, highest)
-    signed = torch.stack(histogram.signed).T
+    signed = torch.stack(histogram.signed).T[filled]
     # Errors of one sign add up, as those of clipping do, or of many small values that round to
     # zero. That estimate is noisy, so the one for independent errors has the same weight.
     together = ((kept.round() - kept + clipping) @ signed).square().sum(1)
-    apart = (clipping.square() + 1 / 12) @ histogram.squared
+    apart = (clipping.square() + 1 / 12) @ histogram.squared[filled]
     best = ((together + apart) * scales.double().square()).argmin()
     return Quantization.per_tensor(float(scales[best]), int(negative_codes[best]) - 128, torch.int8)

@@ -71,7 +71,8 @@ def group_channels(
     ends = {x: ends_of(choices[site]["int8"]) for site in choices for x in site.sources}
     costs, total_cycles = target.int8_costs, int8_cycles(model.module, target)
     copies: dict[Node, Node] = {}
-    module, changed = copy_of(model.module, copies), False
+    module = copy_of(model.module, copies)
+    splits: dict[Function, tuple[list[int], list[float]]] = {}
     for channels, family in families:
         sides = {
             f: _Sides(
@@ -83,15 +84,14 @@ def group_channels(
         prices = {f: _prices(f.layer, costs, total_cycles) for f in sides}
         order, cuts = _arrange(sides, prices)
         if cuts:
-            changed = True
             reorder(channels.within(copies), order)
-            gains = {
-                f: _gains(sides[f].result, order, cuts[f], f.readers.readers, profiles)
-                for f in cuts
-            }
-            split({f.within(copies): (cuts[f], gains[f]) for f in cuts})
-    if not changed:
+        for function, borders in cuts.items():
+            readers = function.readers.readers
+            gains = _gains(sides[function].result, order, borders, readers, profiles)
+            splits[function.within(copies)] = (borders, gains)
+    if not splits:
         return None
+    split(splits)  # Last, since one family's reader may be a layer that another splits.
     return replace(model, module=module, measured=[copies[node] for node in model.measured])
 
 

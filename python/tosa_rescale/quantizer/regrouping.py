@@ -69,7 +69,8 @@ def split(functions: Mapping[Function, tuple[list[int], list[float]]]) -> None:
             for index, (span, gain) in enumerate(zip(spans, gains, strict=True))
         ]
         rewrite(last, aten.cat.default, parts, channel_axis(layer))
-        last.graph.eliminate_dead_code()
+    for graph in {function.layer.graph for function in functions}:
+        graph.eliminate_dead_code()
 
 
 def _add_group(function: Function, index: int, start: int, end: int, gain: float) -> Node:

@@ -125,3 +125,11 @@ def test_spelling(name):
     assert sqnr([model(*x) for x in unseen], [compiled.run(*x) for x in unseen]) >= 25
     is_one_op = any(op in outline(program) for op in ("softmax", "_norm"))
     assert name in MASKS or is_one_op == (name not in LOOKALIKES)
+
+
+def test_a_stretch_that_the_target_refuses_is_quantized_inside():
+    model = Lambda(lambda x, flags: MASKS["fill_then_scale"](x, flags > 0))
+    data = [(x, hidden.to(torch.int8)) for x, hidden in samples(3, masked=True)]
+    program = quantized(model, data, target="ethos-u55")
+    assert "masked_fill | div |" in outline(program)
+    assert sqnr(model(*data[0]), tosa_rescale.compile(program, "ethos-u55").run(*data[0])) >= 25
