@@ -55,6 +55,20 @@ struct DotProduct {
 
 } // namespace
 
+/// So many bytes, less a zero point, add up within int32.
+constexpr int64_t kMaxNarrowRow = 1 << 22;
+
+/// Weights that all meet one interval are added up first, which vectorizes.
+template <typename T>
+static Ball weighBytes(ArrayRef<T> weights, int32_t zero, Ball x) {
+  int32_t sum = 0, absolute = 0;
+  for (T weight : weights) {
+    sum += int32_t(weight) - zero;
+    absolute += std::abs(int32_t(weight) - zero);
+  }
+  return {sum * x.centre, absolute * x.radius};
+}
+
 /// The sum of each output channel, over all batches.
 template <typename T>
 static std::vector<Interval> weigh(ArrayRef<T> weights, int64_t zero,
@@ -69,7 +83,13 @@ static std::vector<Interval> weigh(ArrayRef<T> weights, int64_t zero,
     case WeightOrder::OutputsFirst:
       for (Ball &total : sums) {
         Ball sum;
-        for (const T *rowEnd = weight + size / outputs; weight != rowEnd;)
+        const T *rowEnd = weight + size / outputs;
+        if (inputs.size() == 1 && sizeof(T) == 1 &&
+            size / outputs <= kMaxNarrowRow) {
+          sum = weighBytes(ArrayRef(weight, rowEnd), zero, inputs.front());
+          weight = rowEnd;
+        }
+        while (weight != rowEnd)
           for (Ball x : inputs)
             sum.add(*weight++ - zero, x);
         total = sum;

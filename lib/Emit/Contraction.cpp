@@ -59,10 +59,18 @@ SmallVector<Weights> constantWeights(Builder &builder,
     for (int64_t channel = 0; channel < channels; ++channel) {
       const char *row = bytes.data() + channel * rows.strides[0];
       int64_t sum = 0, absolute = 0, step = rows.strides[1];
-      for (int64_t i = 0; i < count; ++i) {
-        int weight = int8_t(row[i * step]) - zeroPoint;
-        sum += weight;
-        absolute += std::abs(weight);
+      // Blocks whose sums fit int32 vectorize twice as wide.
+      constexpr int64_t kBlock = 1 << 20;
+      for (int64_t first = 0; first < count; first += kBlock) {
+        int32_t blockSum = 0, blockAbsolute = 0;
+        for (int64_t i = first, end = std::min(count, first + kBlock); i < end;
+             ++i) {
+          int weight = int8_t(row[i * step]) - zeroPoint;
+          blockSum += weight;
+          blockAbsolute += std::abs(weight);
+        }
+        sum += blockSum;
+        absolute += blockAbsolute;
       }
       positive[channel] = (sum + absolute) / 2;
       negative[channel] = (sum - absolute) / 2;

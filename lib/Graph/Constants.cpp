@@ -72,7 +72,10 @@ std::optional<StoredElements> StoredElements::of(Value value) {
 }
 
 std::vector<char> StoredElements::packed() const {
-  std::vector<char> result(countOf(view.shape) * byteSize(element));
+  size_t size = countOf(view.shape) * byteSize(element);
+  if (view.strides == View::of(view.shape).strides)
+    return bytes.slice(view.start * byteSize(element), size).vec();
+  std::vector<char> result(size);
   withIntegerType(byteSize(element), [&]<typename T>(T) {
     T *next = reinterpret_cast<T *>(result.data());
     view.forEach(

@@ -21,6 +21,7 @@ struct ChooseLayoutsPass : impl::ChooseLayoutsBase<ChooseLayoutsPass> {
       changed |= sweep(getOperation(), *found, hoistAboveConcat);
       changed |= replanMovement(getOperation(), *found);
       changed |= sweep(getOperation(), *found, speedUpConcat);
+      changed |= sweep(getOperation(), *found, pairThinPixels);
     }
     if (!changed)
       markAllAnalysesPreserved();

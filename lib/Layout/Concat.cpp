@@ -32,8 +32,6 @@ void hoistAboveConcat(Builder &builder, Operation *op) {
 }
 
 void speedUpConcat(Builder &builder, Operation *op) {
-  // Smaller copies are not worth three more ops.
-  constexpr int64_t kLeastElements = 4096;
   const Costs &costs = builder.target.costs;
   if (!isa<ConcatOp>(op) || !elementOf(op->getResult(0)).isInteger() ||
       !isNarrow(op->getResult(0)))
@@ -45,7 +43,7 @@ void speedUpConcat(Builder &builder, Operation *op) {
     bool isCopied = !part.hasOneUse() || !producer ||
                     isa<SliceOp, ReshapeOp, ConcatOp>(producer);
     ArrayRef<int64_t> shape = shapeOf(part);
-    if (!isCopied || isConstantOp(producer) || countOf(shape) < kLeastElements)
+    if (!isCopied || isConstantOp(producer) || countOf(shape) < kLeastRewritten)
       continue;
     // For each pixel. Only a convolution works on half a group of channels.
     int64_t depth = shape.back();

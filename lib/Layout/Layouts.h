@@ -7,6 +7,12 @@
 
 namespace mlir::tosa_rescale::qdq {
 
+/// A smaller tensor is not worth the ops that a faster form adds.
+constexpr int64_t kLeastRewritten = 4096;
+
+/// Runs an add of up to 8 channels on pairs of pixels.
+void pairThinPixels(Builder &builder, Operation *op);
+
 /// Writes a depthwise convolution that has few channels, or that multiplies
 /// them, as plain ones and data movement.
 void expandDepthwise(Builder &builder, Operation *op);

@@ -94,8 +94,12 @@ LogicalResult forEachFunction(ModuleOp module,
 
 /// Each stage walks the whole graph, so those with nothing to do are left out.
 LogicalResult runAllStages(Function &function) {
+  // Each composite has one of these. Most convolutional networks have none.
+  bool mayHaveComposites =
+      containsOp<tosa::ExpOp, tosa::RsqrtOp, tosa::PowOp>(function.op);
   function.run(simplify);
-  function.run(recognizeComposites);
+  if (mayHaveComposites)
+    function.run(recognizeComposites);
   if (!findJoins(function.op).empty()) {
     splitJoins(function.op);
     if (failed(insertCarriers(function.op)))
@@ -106,7 +110,8 @@ LogicalResult runAllStages(Function &function) {
     function.run(cancelTransposes);
     function.run(simplify);
     // A transpose may have stood between the parts of one.
-    function.run(recognizeComposites);
+    if (mayHaveComposites && containsOp<tosa::ReduceSumOp>(function.op))
+      function.run(recognizeComposites);
   }
   return function.lower(*separateReaders(function.op, function.target));
 }

@@ -112,12 +112,14 @@ std::optional<Normalization> matchNormalization(Operation *op,
   return llvm::all_equal(uses) ? std::optional(norm) : std::nullopt;
 }
 
-/// A group norm flattens its channels and pixels into one axis, which would tie it
-/// to one layout. This gives the rows their axes back, as [N, G, C / G, H, W].
+/// A group norm flattens its channels and pixels into one axis, which would tie
+/// it to one layout. This gives the rows their axes back, as [N, G, C / G, H,
+/// W].
 std::pair<Shape, Shape> unflattenRows(const Reduction &over) {
   Shape shape(shapeOf(over.input));
   auto reshape = over.input.getDefiningOp<ReshapeOp>();
-  if (!reshape || !typeOf(reshape.getInput1()).hasStaticShape() || over.axes != Shape{int64_t(shape.size()) - 1})
+  if (!reshape || !typeOf(reshape.getInput1()).hasStaticShape() ||
+      over.axes != Shape{int64_t(shape.size()) - 1})
     return {shape, over.axes};
   Shape parts;
   int64_t rest = shape.back();
@@ -131,7 +133,8 @@ std::pair<Shape, Shape> unflattenRows(const Reduction &over) {
   if (shape.size() + parts.size() - 1 > kMaxRank)
     return {shape, over.axes};
   shape.pop_back();
-  Shape axes = llvm::to_vector<4>(llvm::seq<int64_t>(shape.size(), shape.size() + parts.size()));
+  Shape axes = llvm::to_vector<4>(
+      llvm::seq<int64_t>(shape.size(), shape.size() + parts.size()));
   shape.append(parts);
   return {shape, axes};
 }
@@ -147,12 +150,19 @@ Value createComposite(Operation *op, Constants &constants) {
   auto reshaped = [&](Value value, ArrayRef<int64_t> shape) -> Value {
     if (shapeOf(value) == shape)
       return value;
-    return ReshapeOp::create(builder, typeOf(value).clone(shape), skip<ReshapeOp>(value), getTosaConstShape(builder, shape));
+    return ReshapeOp::create(builder, typeOf(value).clone(shape),
+                             skip<ReshapeOp>(value),
+                             getTosaConstShape(builder, shape));
   };
-  if (auto norm = matchNormalization(op, constants); norm && norm->over.input.getType() == result.getType()) {
+  if (auto norm = matchNormalization(op, constants);
+      norm && norm->over.input.getType() == result.getType()) {
     auto [shape, axes] = unflattenRows(norm->over);
     Value x = reshaped(norm->over.input, shape);
-    return reshaped(NormalizeOp::create(builder, x.getType(), x, axes, norm->centred, APFloat(norm->gain), APFloat(norm->epsilon), APFloat(norm->guard), norm->guardClamps), shapeOf(result));
+    return reshaped(
+        NormalizeOp::create(builder, x.getType(), x, axes, norm->centred,
+                            APFloat(norm->gain), APFloat(norm->epsilon),
+                            APFloat(norm->guard), norm->guardClamps),
+        shapeOf(result));
   }
   std::optional<Reduction> over = matchLogSumExp(op);
   if (!over || !typeOf(result).hasStaticShape())
@@ -243,9 +253,6 @@ private:
 } // namespace
 
 void recognizeComposites(func::FuncOp function) {
-  // Each group has one of these. Most convolutional networks have none.
-  if (!containsOp<ExpOp, RsqrtOp, PowOp>(function))
-    return;
   Constants constants(function);
   DenseSet<Value> unquantized = findUnquantized(function, findJoins(function));
   function.walk([&](Operation *op) {
@@ -257,7 +264,9 @@ void recognizeComposites(func::FuncOp function) {
     if (!composite)
       return;
     // A reshape that follows need not pass through the flat shape.
-    op->getResult(0).replaceUsesWithIf(skip<ReshapeOp>(composite), [](OpOperand &use) { return isa<ReshapeOp>(use.getOwner()); });
+    op->getResult(0).replaceUsesWithIf(
+        skip<ReshapeOp>(composite),
+        [](OpOperand &use) { return isa<ReshapeOp>(use.getOwner()); });
     op->getResult(0).replaceAllUsesWith(composite);
   });
 }

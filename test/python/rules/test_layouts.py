@@ -100,6 +100,19 @@ def test_a_concat_of_a_tensor_with_other_readers(storage, channels):
     check(g, targets=NPUS)
 
 
+@pytest.mark.parametrize("channels", [3, 8])
+@pytest.mark.parametrize("storage", QUANTS)
+def test_a_residual_add_of_few_channels(storage, channels):
+    g = Graph()
+    x = g.input(QUANTS[storage], (1, 40, 36, channels))
+    for _ in range(2):
+        scales = i8(g.rng.uniform(0.002, 0.02, channels), axis=0)
+        weight = g.weight(scales, (channels, 1, 1, channels))
+        x = (x + conv(x, weight).relu().q(storage)).q(storage)
+    g.output(x, storage)
+    check(g, targets=NPUS)
+
+
 @pytest.mark.parametrize("result", [i8(0.04, 7), i8(0.001, -128), i8(3.0)], ids=str)
 def test_a_gain_and_an_offset_by_channel(result):
     g = Graph()
