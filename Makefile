@@ -25,6 +25,7 @@ test: build lint
 
 bench: build
 	.venv/bin/python -m benchmarks
+	.venv/bin/python -m benchmarks stock
 
 wheel: .venv/installed
 	rm -rf build/unrepaired

@@ -28,7 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     logging.disable(logging.WARNING)
     previous_thresholds = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # A compile is short and leaves little garbage, so it does without: that is what 0 means.
+    gc.set_threshold(0 if arguments.command == "compile" else _OBJECTS_BETWEEN_COLLECTIONS)
     try:
         with warnings.catch_warnings(), explain_missing_extra():
             warnings.simplefilter("ignore")

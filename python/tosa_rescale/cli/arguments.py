@@ -113,7 +113,10 @@ def _add_quantizer(command: argparse.ArgumentParser, is_required: bool) -> None:
         help="auto, the default, widens tensors to int16 until --target-sqnr is reached",
     )
     command.add_argument(
-        "--target-sqnr", type=_number(float, 0), metavar="DB", help="the aim of auto (default: 25)"
+        "--target-sqnr",
+        type=_number(float, 0),
+        metavar="DB",
+        help="the aim of auto, at any cost (default: 25 where that is cheap)",
     )
     command.add_argument(
         "--override",

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..api import compile
-from ..files import atomic_output, suffix_of
-from ..options import SOURCE_SUFFIXES
+from ..files import atomic_output
 from ..proof import check
 from ..sources import read_program
 from ..tables import format_table, port_table, state_table
@@ -66,7 +65,6 @@ def _check(arguments: Namespace) -> int:
 
 
 def _verify(arguments: Namespace) -> int:
-    suffix_of(arguments.input, SOURCE_SUFFIXES)  # Before the second that importing torch takes.
     program = model_at(arguments.input, arguments)
     from ..verification import verify
 
@@ -80,10 +78,11 @@ def _verify(arguments: Namespace) -> int:
 
 def _report(arguments: Namespace) -> int:
     check_output(arguments.output, arguments)
+    model = model_at(arguments.input, arguments)
     from ..reporting import report
 
     report(
-        model_at(arguments.input, arguments),
+        model,
         arguments.output,
         arguments.inputs,
         **_options(arguments),

@@ -3,6 +3,9 @@
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
+from ..files import suffix_of
+from ..options import SOURCE_SUFFIXES
+from ..pytorch.archive import check_archive
 from ..sources import Source, is_onnx, read_onnx
 
 if TYPE_CHECKING:
@@ -14,6 +17,8 @@ _QUANTIZER_OPTIONS = ("activations", "target_sqnr", "min_sqnr", "max_slowdown")
 def model_at(path: str, arguments: Namespace) -> Source:
     """An ONNX model is read here, since the options and the data shape it."""
     if not is_onnx(path):
+        if suffix_of(path, SOURCE_SUFFIXES) == ".pt2":
+            check_archive(path)  # Refuses a wrong file before the second that torch takes.
         return path
     data = getattr(arguments, "calibration", None) or getattr(arguments, "inputs", None) or None
     is_moved = arguments.command == "run" and arguments.io_layout != "source"

@@ -115,3 +115,24 @@ def test_the_two_halves_of_an_attentions_scale_become_one():
     program = load_onnx(model)
     assert len(program.graph.find_nodes(op="call_function", target=torch.ops.aten.mul.Tensor)) == 1
     np.testing.assert_equal(run_program(program, x), run_onnx_runtime(model, x))
+
+
+GELU = "d = Div (x, %s)  e = Erf (d)  p = Add (e, one)  m = Mul (x, p)  y = Mul (m, half)"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "last_op"),
+    [
+        ("s = Sigmoid (x)  y = Mul (s, x)", "silu"),
+        ("n = Neg (x)  s = Sigmoid (n)  y = Mul (x, s)", "mul"),
+        (GELU % "root", "gelu"),
+        (GELU % "half", "mul"),
+        ("y = Clip (x, zero, one)", "hardtanh"),
+    ],
+)
+def test_a_spelt_out_activation_is_one_op_again(nodes, last_op):
+    constants = {"zero": 0.0, "half": 0.5, "one": 1.0, "root": 2**0.5}
+    model = parse_model(f"g (float[9] x) => (float[] y) {{ {nodes} }}", **constants)
+    program, x = load_onnx(model), np.linspace(-3, 3, 9, dtype=np.float32)
+    assert program.graph.output_node().prev.target._opname == last_op
+    np.testing.assert_allclose(run_program(program, x), run_onnx_runtime(model, x), atol=1e-6)

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from ..tensors import cast, dtype_of, known_number, require, value_of
 from ..tracing import Traced
+from .spellings import activation_in_product
 from .table import MICROSOFT, OPS, op
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -33,7 +34,6 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,
     "Sub": operator.sub,
-    "Mul": operator.mul,
     "Equal": operator.eq,
     "Less": operator.lt,
     "LessOrEqual": operator.le,
@@ -75,6 +75,14 @@ OPS["Sum"] = _fold(OPS["Add"])
 OPS["Mean"] = lambda *inputs: OPS["Sum"](*inputs) / len(inputs)
 
 
+@op("Mul")
+def _mul(a: Tensor, b: Tensor) -> Tensor:
+    left, right = _operands(a, b)
+    activation = activation_in_product(left, right)
+    result: Tensor = left * right if activation is None else activation
+    return result
+
+
 @op("Div")
 def _div(a: Tensor, b: Tensor) -> Tensor:
     if a.is_floating_point():
@@ -108,7 +116,11 @@ def _is_nan(x: Tensor) -> Tensor:
 def _clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     bounds = [bound for bound in (low, high) if bound is not None]
     if bounds and all(value_of(bound) is not None for bound in bounds):
-        return x.clamp(known_number(low, "min"), known_number(high, "max"))
+        least, most = known_number(low, "min"), known_number(high, "max")
+        if least == 0 and x.is_floating_point() and (most is None or most > 0):
+            # ONNX has no other ReLU6, and the quantizer moves gains through a rectifier.
+            return x.relu() if most is None else functional.hardtanh(x, least, most)
+        return x.clamp(least, most)
     x = x if low is None else torch.maximum(x, low)
     return x if high is None else torch.minimum(x, high)
 

@@ -2,12 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.fx import Node
 from torch.nn import functional
 
 from ..tensors import axis_in, require
-from ..tracing import Traced, current_region
+from ..tracing import Traced
 from .movement import pad, slice_along
+from .spellings import unscaled
 from .table import op
 
 
@@ -19,20 +19,11 @@ def is_weight(x: Tensor) -> bool:
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     if b.dim() == 2 and is_weight(b) and b.is_floating_point():
         return functional.linear(a, b.t())
-    (left, left_gain), (right, right_gain) = _unscaled(a), _unscaled(b)
+    (left, left_gain), (right, right_gain) = unscaled(a), unscaled(b)
     if 1 in (left_gain, right_gain):
         return a @ b
     # PyTorch exports attention with half of its scale on each operand, which rounds both again.
     return left @ right * (left_gain * right_gain)
-
-
-def _unscaled(x: Tensor) -> tuple[Tensor, float]:
-    """`x` as another tensor times a number."""
-    if isinstance(x, Traced) and x.node.target is torch.ops.aten.mul.Tensor:
-        operand, gain = x.node.args
-        if isinstance(operand, Node) and isinstance(gain, float) and current_region().has(x):
-            return Traced(operand), gain
-    return x, 1
 
 
 @op("Gemm")
