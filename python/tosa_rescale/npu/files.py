@@ -51,6 +51,7 @@ class Program:
     region_sizes: dict[int, int]  # Of those that can be written.
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    variables: tuple[tuple[Tensor, int], ...] = ()  # Each with the code that it is reset to.
 
 
 def read_program(content: bytes) -> Program:
@@ -64,7 +65,7 @@ def read_program(content: bytes) -> Program:
     except _DAMAGE:
         raise Fault("the file is cut off or damaged") from None
     sizes = program.region_sizes
-    for port in (*program.inputs, *program.outputs):
+    for port in (*program.inputs, *program.outputs, *(x for x, _ in program.variables)):
         if port.region in (_INPUTS, _OUTPUTS):
             sizes[port.region] = max(sizes.get(port.region, 0), port.end)
         if min(port.shape, default=0) < 0 or port.end > sizes.get(port.region, 0):
@@ -80,7 +81,7 @@ def _read_raw(content: bytes) -> Program:
         if "cmd_data" not in archive:
             raise Fault("it has no 'cmd_data', so it is not Vela's raw output")
         if archive["variable_offset"].size:
-            raise Fault("it has variable tensors, which the simulator does not keep")
+            raise Fault("it has variable tensors, whose zero points are pickled: use the .tflite")
 
         def ports(side: str) -> tuple[Tensor, ...]:
             keys = ("shape", "elem_size", "region", "offset")
@@ -121,8 +122,6 @@ def _read_tflite(content: bytes) -> Program:
     allocation = np.frombuffer(data(metadata[b"OfflineMemoryAllocation"]), "<i4")
     offsets = allocation[_ALLOCATION_HEADER_WORDS:].tolist()
     types = {getattr(TensorType, name.upper()): np.dtype(name) for name in _INTEGER_TYPES}
-    if any(graph.Tensors(i).IsVariable() for i in range(graph.TensorsLength())):
-        raise Fault("it has variable tensors, which the simulator does not keep")
 
     def port(index: int, own_region: int) -> Tensor:
         tensor = graph.Tensors(index)
@@ -136,6 +135,11 @@ def _read_tflite(content: bytes) -> Program:
             raise Fault(f"the NPU does not write the output '{name}'")
         return Tensor(name, shape, types[tensor.Type()], region, offset)
 
+    def variable(index: int) -> tuple[Tensor, int]:
+        quantization = graph.Tensors(index).Quantization()
+        has_zero_point = quantization and quantization.ZeroPointLength()
+        return port(index, SCRATCH), quantization.ZeroPoint(0) if has_zero_point else 0
+
     return Program(
         data(commands.Buffer()),
         payload,
@@ -143,6 +147,7 @@ def _read_tflite(content: bytes) -> Program:
         {SCRATCH: scratch.Shape(0), FAST_SCRATCH: fast.Shape(0)},
         tuple(port(graph.Inputs(i), _INPUTS) for i in range(graph.InputsLength())),
         tuple(port(graph.Outputs(i), _OUTPUTS) for i in range(graph.OutputsLength())),
+        tuple(variable(i) for i in range(graph.TensorsLength()) if graph.Tensors(i).IsVariable()),
     )
 
 

@@ -75,6 +75,8 @@ class Simulator:
                 return np.empty(port.shape, port.dtype)
             return memory.view(port.region, port.offset, port.shape, port.dtype)
 
+        for variable, code in self.program.variables:
+            place(variable)[...] = np.int64(code)
         for port, values in zip(self.inputs, codes, strict=True):
             place(port)[...] = _stored(values, port)
         registers = Registers({} if self._npu.is_u85 else U55_FIXED)

@@ -12,7 +12,7 @@ from tosa_rescale.npu import run_npu
 from tosa_rescale.options import ACCELERATORS
 
 SAME, VALID = 0, 1
-RELU, RELU6 = 1, 3
+RELU, RELU6, TANH = 1, 3, 4
 
 
 def _window(model, x, kernel, stride, padding, dilation=(1, 1)):
@@ -250,6 +250,29 @@ def gather(model):
     return [model.op("GATHER", [x, indices], model.like(x, (4, 24)), "Gather")]
 
 
+def lstm(model, width=12):
+    """Its state is in variable tensors, which start at their zero points."""
+    x, absent = model.input((1, 4, 8)), -1
+    hidden = model.tensor((1, width), 1 / 128, 9)
+    cell = model.tensor((1, width), 2**-12, dtype=np.int16)
+    for index in hidden, cell:
+        model.graph.tensors[index].isVariable = True
+    weights, biases = zip(*(_weights(model, x, (width, 8), 0) for _ in "ifgo"), strict=True)
+    recurrent = [_weights(model, hidden, (width, width), 0)[0] for _ in "ifgo"]
+    operands = [x, *weights, *recurrent, *[absent] * 3, *biases, *[absent] * 2, hidden, cell]
+    result = model.like(hidden, (1, 4, width))
+    options = {"fusedActivationFunction": TANH, "cellClip": 10.0}
+    model.op(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        [*operands, *[absent] * 4],
+        result,
+        "UnidirectionalSequenceLSTM",
+        **options,
+    )
+    model.graph.operators[-1].intermediates = [model.like(hidden, (0,)) for _ in range(5)]
+    return [result]
+
+
 def network(model, size=24):
     """Long enough for Vela to chain ops, and to cascade them through rolling buffers."""
     x = conv(model, model.input((1, size, size, 3)), 24, (3, 3), relu=RELU)
@@ -270,7 +293,7 @@ CASES = [
     *((each, BOTH, ONE_OF_EACH) for each in (transposed_convolutions, pools, arithmetic, extrema)),
     *((each, BOTH, ONE_OF_EACH) for each in (functions, softmax, mean, data_movement, network)),
     (nearest_resize, BOTH, ONE_OF_EACH),
-    *((each, [np.int8], ONE_OF_EACH) for each in (bilinear_resize, argmax)),
+    *((each, [np.int8], ONE_OF_EACH) for each in (bilinear_resize, argmax, lstm)),
     *((each, BOTH, U85[1:2]) for each in (matmul, reverse)),
     *((each, [np.int8], U85[1:2]) for each in (comparisons, gather)),
 ]
