@@ -88,7 +88,8 @@ struct Inverse {
 /// For y >= 0, and a power of 1 or 1/2. Zero counts as less than 1.
 Inverse invert(Builder &builder, Codes y, double power);
 
-/// The same from the table alone: the mantissa is an int16, times 2^kCoarseBits.
+/// The same from the table alone: the mantissa is an int16, times
+/// 2^kCoarseBits.
 Inverse invertCoarsely(Builder &builder, Codes y, double power);
 
 /// The inverse in fixed point, for y of at least `least`.

@@ -68,7 +68,9 @@ static std::optional<ScaledSum> byDepthwise(Builder &builder,
   unsigned bits = term.codes.bits(), sumBits = bits == 8 ? 32 : 48;
   if (sumBits == 48)
     error += demand.window.magnitude() / step * pow2(-15);
-  if (error > tolerance || (sumBits == 48 && sums.magnitude() * *llvm::max_element(gains) > INT32_MAX))
+  if (error > tolerance ||
+      (sumBits == 48 &&
+       sums.magnitude() * *llvm::max_element(gains) > INT32_MAX))
     return std::nullopt;
 
   Shape size = imageOfRows(countOf(shape) / channels),
@@ -80,13 +82,15 @@ static std::optional<ScaledSum> byDepthwise(Builder &builder,
   Value weight =
       builder.constant(BroadcastConstant(kernel, weights), kernel, 8).value;
   Value bias =
-      builder.constant(BroadcastConstant({channels}, biases), {channels}, sumBits)
+      builder
+          .constant(BroadcastConstant({channels}, biases), {channels}, sumBits)
           .value;
   Value inputZero = builder.scalar(term.zeroPoint, bits),
         weightZero = builder.scalar(0, 8);
   Value sum = builder.create<tosa::DepthwiseConv2DOp>(
       builder.type(image, sumBits), input, weight, bias, inputZero, weightZero,
-      Shape{0, 0, 0, 0}, Shape{1, 1}, Shape{1, 1}, builder.ops.getIntegerType(sumBits));
+      Shape{0, 0, 0, 0}, Shape{1, 1}, Shape{1, 1},
+      builder.ops.getIntegerType(sumBits));
   double zeroPoint = target.zeroPoint.scalar();
   Codes codes = builder.rescale(
       {sum, sums}, 0, BroadcastConstant::alongAxis(4, 3, gains), 8, zeroPoint);
@@ -95,8 +99,9 @@ static std::optional<ScaledSum> byDepthwise(Builder &builder,
               error * step);
 }
 
-/// Along other axes, an int16 is multiplied by an int16 gain and rounded to int16 again. Adding
-/// an int16 offset at the same scale is then one op with the final rescale.
+/// Along other axes, an int16 is multiplied by an int16 gain and rounded to
+/// int16 again. Adding an int16 offset at the same scale is then one op with
+/// the final rescale.
 static std::optional<ScaledSum> inInt16(Builder &builder, const ScaledSum &x,
                                         const Demand &demand) {
   const Term &term = x.term();
@@ -139,8 +144,11 @@ std::optional<ScaledSum> applyChannelAffine(Builder &builder,
                                   values.shape().back() == shape.back());
   };
   bool isByte = x.codes().bits() == 8;
-  if (isByChannel(x.term().scale) && isByChannel(x.offset) && (isByte ? Interval::ofBits(8).contains(x.term().zeroPoint) : x.term().zeroPoint == 0))
-    if (std::optional<ScaledSum> result = byDepthwise(builder, x, target, demand))
+  if (isByChannel(x.term().scale) && isByChannel(x.offset) &&
+      (isByte ? Interval::ofBits(8).contains(x.term().zeroPoint)
+              : x.term().zeroPoint == 0))
+    if (std::optional<ScaledSum> result =
+            byDepthwise(builder, x, target, demand))
       return result;
   return !isByte && x.approximate ? inInt16(builder, x, demand) : std::nullopt;
 }

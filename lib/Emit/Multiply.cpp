@@ -59,7 +59,8 @@ ScaledSum multiply(Builder &builder, const ScaledSum &x, const ScaledSum &y,
 }
 
 /// Also gives y's own mantissa.
-static std::pair<Inverse, Codes> lookUpInverse(Builder &builder, Codes y, double power) {
+static std::pair<Inverse, Codes> lookUpInverse(Builder &builder, Codes y,
+                                               double power) {
   bool root = power != 1;
   // y = m * 2^(31 - shift), with m in [1/2, 1), or in [1/4, 1) for a root.
   Codes exponent = builder.shiftRight(
@@ -72,18 +73,24 @@ static std::pair<Inverse, Codes> lookUpInverse(Builder &builder, Codes y, double
   constexpr int kHalf = InterpolatedTable::kIntervals / 2;
   SmallVector<double> entries;
   for (int i = -kHalf; i <= kHalf; ++i)
-    entries.push_back(std::nearbyint(
-        pow2(Inverse::kCoarseBits) * std::pow(std::max(least, 1.0 * i / kHalf), -power)));
-  return {{builder.table(builder.rescale(m, 0, pow2(-16), 16), entries), exponent}, m};
+    entries.push_back(
+        std::nearbyint(pow2(Inverse::kCoarseBits) *
+                       std::pow(std::max(least, 1.0 * i / kHalf), -power)));
+  return {
+      {builder.table(builder.rescale(m, 0, pow2(-16), 16), entries), exponent},
+      m};
 }
 
-Inverse invertCoarsely(Builder &builder, Codes y, double power) { return lookUpInverse(builder, y, power).first; }
+Inverse invertCoarsely(Builder &builder, Codes y, double power) {
+  return lookUpInverse(builder, y, power).first;
+}
 
 Inverse invert(Builder &builder, Codes y, double power) {
   constexpr int kBits = Inverse::kMantissaBits;
   bool root = power != 1;
   auto [coarse, m] = lookUpInverse(builder, y, power);
-  Codes r = builder.rescale(coarse.mantissa, 0, pow2(kBits - Inverse::kCoarseBits), 32);
+  Codes r = builder.rescale(coarse.mantissa, 0,
+                            pow2(kBits - Inverse::kCoarseBits), 32);
 
   // A Newton step doubles the bits: r * (2 - m r), or r * (3 - m r^2) / 2.
   Codes near = builder.multiply(m, r, 31);

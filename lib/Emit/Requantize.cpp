@@ -23,7 +23,9 @@ static bool isRescalable(const ScaledSum &x, unsigned bits) {
   const Term &term = x.term();
   return term.scale.range().lo > 0 && term.magnitude() <= INT32_MAX + 1.0 &&
          (term.scale.isUniform() ||
-          (bits < 32 && term.scale.variesOnlyAlong(term.codes.shape().size() - 1) && term.scale.shape().back() == term.codes.shape().back()));
+          (bits < 32 &&
+           term.scale.variesOnlyAlong(term.codes.shape().size() - 1) &&
+           term.scale.shape().back() == term.codes.shape().back()));
 }
 
 /// Nothing saturates an int32 result, so the input is clamped first.

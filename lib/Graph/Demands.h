@@ -26,8 +26,8 @@ struct Demand {
   Demand before(const BroadcastConstant &gain) const;
   /// With no target, any window, and this tolerance.
   Demand within(double error) const { return {{}, error, compositeFactor}; }
-  /// For the operand of an exact op, which keeps half of the tolerance for its own
-  /// rounding. That takes nothing from the far larger share of a composite.
+  /// For the operand of an exact op, which keeps half of the tolerance for its
+  /// own rounding. That takes nothing from the far larger share of a composite.
   Demand halved() const { return {window, tolerance / 2, compositeFactor * 2}; }
   Demand merged(const Demand &other) const;
 

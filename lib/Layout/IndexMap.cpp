@@ -14,7 +14,8 @@ IndexMap::Runs IndexMap::merged(ArrayRef<Run> runs) {
   return result;
 }
 
-std::optional<SmallVector<IndexMap::Runs>> IndexMap::byAxis(ArrayRef<int64_t> shape) const {
+std::optional<SmallVector<IndexMap::Runs>>
+IndexMap::byAxis(ArrayRef<int64_t> shape) const {
   Runs rest = merged(runs);
   SmallVector<Runs> axes(shape.size());
   for (size_t axis = shape.size(); axis--;)
@@ -32,7 +33,8 @@ std::optional<SmallVector<IndexMap::Runs>> IndexMap::byAxis(ArrayRef<int64_t> sh
   return axes;
 }
 
-bool IndexMap::transpose(ArrayRef<int64_t> shape, ArrayRef<int64_t> permutation) {
+bool IndexMap::transpose(ArrayRef<int64_t> shape,
+                         ArrayRef<int64_t> permutation) {
   std::optional<SmallVector<Runs>> axes = byAxis(shape);
   if (!axes)
     return false;
@@ -42,12 +44,14 @@ bool IndexMap::transpose(ArrayRef<int64_t> shape, ArrayRef<int64_t> permutation)
   return true;
 }
 
-bool IndexMap::slice(ArrayRef<int64_t> shape, ArrayRef<int64_t> start, ArrayRef<int64_t> size) {
+bool IndexMap::slice(ArrayRef<int64_t> shape, ArrayRef<int64_t> start,
+                     ArrayRef<int64_t> size) {
   std::optional<SmallVector<Runs>> axes = byAxis(shape);
   if (!axes)
     return false;
   runs.clear();
-  for (auto [axis, length, from, count] : llvm::zip(*axes, shape, start, size)) {
+  for (auto [axis, length, from, count] :
+       llvm::zip(*axes, shape, start, size)) {
     if (count != length) {
       // Only the outermost run of an axis can be cut.
       int64_t inner = length / axis.front().size;
@@ -84,8 +88,12 @@ std::optional<IndexMap::Box> IndexMap::box() const {
 std::pair<Shape, Shape> IndexMap::permutation() const {
   Runs result = merged(runs);
   Shape stored = llvm::to_vector<4>(llvm::seq<int64_t>(result.size()));
-  llvm::sort(stored, [&](int64_t a, int64_t b) { return result[a].stride > result[b].stride; });
-  return {llvm::map_to_vector<4>(stored, [&](int64_t i) { return result[i].size; }), Shape(invertPermutationVector(stored))};
+  llvm::sort(stored, [&](int64_t a, int64_t b) {
+    return result[a].stride > result[b].stride;
+  });
+  return {
+      llvm::map_to_vector<4>(stored, [&](int64_t i) { return result[i].size; }),
+      Shape(invertPermutationVector(stored))};
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -1,5 +1,6 @@
-// Where the elements of a tensor lie in the one that it was reshaped, transposed
-// and sliced from. Unlike a View, it can be reshaped after a transpose.
+// Where the elements of a tensor lie in the one that it was reshaped,
+// transposed and sliced from. Unlike a View, it can be reshaped after a
+// transpose.
 
 #ifndef TOSA_RESCALE_LAYOUT_INDEXMAP_H
 #define TOSA_RESCALE_LAYOUT_INDEXMAP_H
@@ -13,10 +14,11 @@ public:
   /// A tensor of this many elements, as it is.
   explicit IndexMap(int64_t count) : total(count), runs{{count, 1}} {}
 
-  // `shape` is the tensor's present one, so a reshape changes nothing. Each fails,
-  // and leaves the map unusable, if its result would be no such map.
+  // `shape` is the tensor's present one, so a reshape changes nothing. Each
+  // fails, and leaves the map unusable, if its result would be no such map.
   bool transpose(ArrayRef<int64_t> shape, ArrayRef<int64_t> permutation);
-  bool slice(ArrayRef<int64_t> shape, ArrayRef<int64_t> start, ArrayRef<int64_t> size);
+  bool slice(ArrayRef<int64_t> shape, ArrayRef<int64_t> start,
+             ArrayRef<int64_t> size);
 
   /// The map is a slice of the source, and then a transpose of that slice.
   struct Box {

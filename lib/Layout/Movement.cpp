@@ -44,7 +44,8 @@ public:
       return;
     MovementChain &chain = found->second;
     std::optional<Layer> layer = splittableLayer(chain.source);
-    if (!chain.transposes && !chain.slicesBatch && !(layer && ends[chain.source].size() > 1))
+    if (!chain.transposes && !chain.slicesBatch &&
+        !(layer && ends[chain.source].size() > 1))
       return;
 
     // Vela transposes a matmul's second operand, and cancels that against ours.
@@ -95,7 +96,8 @@ private:
                       Operation *reader) {
     if (reader->getBlock() != value.getParentBlock())
       return false;
-    if (value.hasOneUse() || (!chain.transposes && !chain.slices && chain.elementwise.empty()))
+    if (value.hasOneUse() ||
+        (!chain.transposes && !chain.slices && chain.elementwise.empty()))
       return true;
     return !value.hasNUsesOrMore(kMaxHoistedSlices + 1) &&
            llvm::all_of(value.getUsers(), llvm::IsaPred<SliceOp>);
@@ -109,7 +111,8 @@ private:
     }
     if (auto slice = dyn_cast<SliceOp>(op)) {
       chain.slices = true;
-      chain.slicesBatch |= shape.size() > 3 && countOf(shapeOf(slice).drop_back(3)) > 1;
+      chain.slicesBatch |=
+          shape.size() > 3 && countOf(shapeOf(slice).drop_back(3)) > 1;
       std::optional<Shape> start = constantShape(slice.getStart());
       return start && chain.map.slice(shape, *start, shapeOf(slice));
     }

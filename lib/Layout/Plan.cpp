@@ -13,8 +13,8 @@ constexpr double kCyclesPerOp = 400;
 constexpr int64_t kMaxSide = 1 << 16;
 /// Each slice is an op, and each shuffle has the square of this many weights.
 constexpr int64_t kMaxSlices = 32, kMaxShuffled = 512;
-/// The most planes that one convolution interleaves, and the most batches, each of
-/// which Vela runs as an op.
+/// The most planes that one convolution interleaves, and the most batches, each
+/// of which Vela runs as an op.
 constexpr int64_t kMaxPlanes = 8, kMaxBatches = 8;
 /// An axis this long is also tried as two.
 constexpr int64_t kLongAxis = 128;
@@ -22,7 +22,9 @@ constexpr int64_t kLongAxis = 128;
 constexpr double kThinDepth = 4, kSkew = 256;
 
 /// The work on `depth` channels, as a multiple of what is needed.
-double padding(int64_t depth, int64_t group = kChannelGroup) { return double(llvm::alignTo(depth, group)) / depth; }
+double padding(int64_t depth, int64_t group = kChannelGroup) {
+  return double(llvm::alignTo(depth, group)) / depth;
+}
 
 /// Merges the axes that are neighbours both before and after.
 void mergeAxes(PermutationProblem &problem) {
@@ -60,7 +62,8 @@ class Search {
 public:
   Search(const PermutationProblem &problem, const Target &target)
       : problem(problem), costs(target.costs), elements(countOf(problem.shape)),
-        perProduct((problem.bits == 8 ? target.int8Costs : target.int16Costs).convolution),
+        perProduct((problem.bits == 8 ? target.int8Costs : target.int16Costs)
+                       .convolution),
         place(invertPermutationVector(problem.permutation)) {}
 
   std::optional<SmallVector<Move>> run() {
@@ -81,7 +84,8 @@ public:
 private:
   SmallVector<Move> path() {
     SmallVector<Move> moves;
-    for (const Node *node = &best[order]; node->move; node = &best[node->before])
+    for (const Node *node = &best[order]; node->move;
+         node = &best[node->before])
       moves.insert(moves.begin(), *node->move);
     return moves;
   }
@@ -94,7 +98,9 @@ private:
   }
 
   /// Offers the move that permutes the groups of axes between `cuts`.
-  void offer(Move::Kind kind, ArrayRef<size_t> cuts, ArrayRef<int64_t> permutation, double perElement, int64_t ops = 1) {
+  void offer(Move::Kind kind, ArrayRef<size_t> cuts,
+             ArrayRef<int64_t> permutation, double perElement,
+             int64_t ops = 1) {
     Shape next, shape;
     for (auto [i, group] : llvm::enumerate(permutation)) {
       next.append(order.begin() + cuts[group], order.begin() + cuts[group + 1]);
@@ -121,14 +127,21 @@ private:
     }
   }
 
-  /// `skew` is how many times longer than the result's last axis the side is that
-  /// the NPU must buffer.
-  double transposeCost(double sourceDepth, double resultDepth, double skew) const {
-    auto thinness = [](double depth) { return std::max(kChannelGroup / depth - 1, 0.0) / (kChannelGroup / kThinDepth - 1); };
+  /// `skew` is how many times longer than the result's last axis the side is
+  /// that the NPU must buffer.
+  double transposeCost(double sourceDepth, double resultDepth,
+                       double skew) const {
+    auto thinness = [](double depth) {
+      return std::max(kChannelGroup / depth - 1, 0.0) /
+             (kChannelGroup / kThinDepth - 1);
+    };
     double base = costs.matrixTranspose;
-    return std::max({base + (costs.thinResultTranspose - base) * thinness(resultDepth),
-                     base + (costs.thinSourceTranspose - base) * std::min(thinness(sourceDepth), 1.0),
-                     base + (costs.skewedTranspose - base) * (skew > kChannelGroup / 2) * skew / kSkew});
+    return std::max(
+        {base + (costs.thinResultTranspose - base) * thinness(resultDepth),
+         base + (costs.thinSourceTranspose - base) *
+                    std::min(thinness(sourceDepth), 1.0),
+         base + (costs.skewedTranspose - base) * (skew > kChannelGroup / 2) *
+                    skew / kSkew});
   }
 
   void tryTransposes(size_t i, size_t j) {
@@ -139,14 +152,19 @@ private:
     offer(Move::Transpose, cuts, {0, 2, 1}, transposeCost(c, b, c / b));
     if (i == 0)
       return;
-    offer(Move::Transpose, cuts, {1, 0, 2}, transposeCost(c, c, std::max(a, b) / c));
-    offer(Move::Transpose, cuts, {2, 1, 0}, transposeCost(c, a, c / std::min(a, b)));
-    offer(Move::Transpose, cuts, {1, 2, 0}, transposeCost(c, a, std::max(c / a, b / c)) + costs.rotatingTranspose - costs.matrixTranspose);
+    offer(Move::Transpose, cuts, {1, 0, 2},
+          transposeCost(c, c, std::max(a, b) / c));
+    offer(Move::Transpose, cuts, {2, 1, 0},
+          transposeCost(c, a, c / std::min(a, b)));
+    offer(Move::Transpose, cuts, {1, 2, 0},
+          transposeCost(c, a, std::max(c / a, b / c)) +
+              costs.rotatingTranspose - costs.matrixTranspose);
   }
 
   void tryCopies(size_t i, size_t j, size_t k, bool isFirst) {
     size_t cuts[] = {0, i, j, k, order.size()};
-    int64_t n = sizeOf(0, i), a = sizeOf(i, j), b = sizeOf(j, k), c = sizeOf(k, order.size());
+    int64_t n = sizeOf(0, i), a = sizeOf(i, j), b = sizeOf(j, k),
+            c = sizeOf(k, order.size());
     if (std::max({n, a * b, a * c, b * c}) > kMaxSide)
       return;
     double copy = costs.copy * padding(c);
@@ -155,12 +173,15 @@ private:
     if (b > kMaxSlices)
       return;
     offer(Move::CopyInner, cuts, {0, 2, 1, 3}, copy, b);
-    if (isFirst && b * c == problem.layerChannels && (n == 1 || problem.layerIsPointwise))
-      offer(Move::SplitLayer, cuts, {0, 2, 1, 3}, costs.convolutionResult * (padding(c) - 1), b);
+    if (isFirst && b * c == problem.layerChannels &&
+        (n == 1 || problem.layerIsPointwise))
+      offer(Move::SplitLayer, cuts, {0, 2, 1, 3},
+            costs.convolutionResult * (padding(c) - 1), b);
   }
 
   double convolutionCost(int64_t products, int64_t channels) const {
-    return std::max(costs.convolutionResult, products * perProduct) * padding(channels, kChannelGroup / 2);
+    return std::max(costs.convolutionResult, products * perProduct) *
+           padding(channels, kChannelGroup / 2);
   }
 
   /// Puts the axes from `i` on in the order that they have in the end.
@@ -171,17 +192,23 @@ private:
     SmallVector<size_t> cuts{0};
     llvm::append_range(cuts, llvm::seq(i, order.size() + 1));
     Shape groups = llvm::to_vector<4>(llvm::seq<int64_t>(cuts.size() - 1));
-    llvm::sort(llvm::drop_begin(groups), [&](int64_t a, int64_t b) { return place[order[cuts[a]]] < place[order[cuts[b]]]; });
+    llvm::sort(llvm::drop_begin(groups), [&](int64_t a, int64_t b) {
+      return place[order[cuts[a]]] < place[order[cuts[b]]];
+    });
     // On a small image, reading the weights takes longer than using them.
     double weights = double(depth) * depth * costs.convolutionResult / elements;
-    offer(Move::Shuffle, cuts, groups, std::max(convolutionCost(depth, depth), weights));
+    offer(Move::Shuffle, cuts, groups,
+          std::max(convolutionCost(depth, depth), weights));
   }
 
   void tryInterleave(size_t i, size_t j) {
     int64_t batches = sizeOf(0, i), planes = sizeOf(i, j);
     int64_t group = interleavedPixels(sizeOf(j, order.size()));
     if (batches <= kMaxBatches && planes <= kMaxPlanes)
-      offer(Move::Interleave, {0, i, j, order.size()}, {0, 2, 1}, convolutionCost(planes * kChannelGroup, planes * group) * padding(group), batches);
+      offer(Move::Interleave, {0, i, j, order.size()}, {0, 2, 1},
+            convolutionCost(planes * kChannelGroup, planes * group) *
+                padding(group),
+            batches);
   }
 
   struct Node {
@@ -212,7 +239,8 @@ int64_t interleavedPixels(int64_t pixels) {
   return group;
 }
 
-std::optional<SmallVector<Move>> planPermutation(PermutationProblem problem, const Target &target) {
+std::optional<SmallVector<Move>> planPermutation(PermutationProblem problem,
+                                                 const Target &target) {
   mergeAxes(problem);
   if (problem.shape.size() <= 1)
     return SmallVector<Move>();

@@ -1,9 +1,9 @@
 // Finds the cheapest passes that permute a tensor's axes.
 //
 // Vela runs a transpose of three axes as one pass, but sorts more axes one swap
-// at a time, often with a last axis of a few bytes. Here the order of the axes is
-// a state, each pass that an NPU has is a move, and Dijkstra's search finds the
-// path with the fewest cycles by the target's cost table.
+// at a time, often with a last axis of a few bytes. Here the order of the axes
+// is a state, each pass that an NPU has is a move, and Dijkstra's search finds
+// the path with the fewest cycles by the target's cost table.
 
 #ifndef TOSA_RESCALE_LAYOUT_PLAN_H
 #define TOSA_RESCALE_LAYOUT_PLAN_H
@@ -21,7 +21,8 @@ struct Move {
   enum Kind {
     /// Three axes.
     Transpose,
-    /// [N, A, B, C] to [N, B, A, C], as a concat of the A slices or the B slices.
+    /// [N, A, B, C] to [N, B, A, C], as a concat of the A slices or the B
+    /// slices.
     CopyOuter,
     CopyInner,
     /// The same as CopyInner, by one convolution for each B in place of the one
@@ -29,8 +30,9 @@ struct Move {
     SplitLayer,
     /// The first axis stays, and a 1x1 convolution permutes the others.
     Shuffle,
-    /// [N, A, P] to [N, P, A] for a small A, by a kernel that is A tall. Its channels
-/// are runs of neighbouring pixels.
+    /// [N, A, P] to [N, P, A] for a small A, by a kernel that is A tall. Its
+    /// channels
+    /// are runs of neighbouring pixels.
     Interleave,
   };
   Kind kind;
@@ -54,7 +56,8 @@ struct PermutationProblem {
 int64_t interleavedPixels(int64_t pixels);
 
 /// Empty if there is no plan within the target's limits.
-std::optional<SmallVector<Move>> planPermutation(PermutationProblem problem, const Target &target);
+std::optional<SmallVector<Move>> planPermutation(PermutationProblem problem,
+                                                 const Target &target);
 
 } // namespace mlir::tosa_rescale::qdq
 

@@ -26,7 +26,9 @@ void demandAddends(Operation *op, double sign, const Demand &demand,
                    Inputs &inputs, Constants &constants) {
   Value a = op->getOperand(0), b = op->getOperand(1);
   // The varying operands and the sum itself share the tolerance.
-  Demand share = constants.contains(a) || constants.contains(b) ? demand.halved() : demand.within(demand.tolerance / 3);
+  Demand share = constants.contains(a) || constants.contains(b)
+                     ? demand.halved()
+                     : demand.within(demand.tolerance / 3);
   share.window = demand.window - inputs.ranges.of(b) * sign;
   inputs.need(a, share);
   share.window = (demand.window - inputs.ranges.of(a)) * sign;

@@ -46,7 +46,8 @@ Value compareWithConstant(Builder &builder, const ScaledSum &difference,
 ///
 /// a * ratio - b changes sign only where the ratio passes a fraction b / a, so
 /// any ratio between the same two such fractions will do.
-std::optional<Ratio> orderPreservingGains(const Term &a, const Term &b, const Target &target) {
+std::optional<Ratio> orderPreservingGains(const Term &a, const Term &b,
+                                          const Target &target) {
   double ratio = a.scale.scalar() / b.scale.scalar();
   auto [below, above] = bracket(ratio, std::max(b.magnitude(), 1.0),
                                 std::max(a.magnitude(), 1.0));
@@ -54,7 +55,8 @@ std::optional<Ratio> orderPreservingGains(const Term &a, const Term &b, const Ta
   auto fits = [&](Ratio r) {
     Interval x = a.centred() * r.numerator, y = b.centred() * r.denominator;
     // A target with no booleans compares by subtracting, either way round.
-    return x.fits(32) && y.fits(32) && (target.hasBooleans || (x - y).abs().fits(32));
+    return x.fits(32) && y.fits(32) &&
+           (target.hasBooleans || (x - y).abs().fits(32));
   };
   Ratio nearest = distance(below) < distance(above) ? below : above;
   Ratio between{below.numerator + above.numerator,
@@ -88,7 +90,8 @@ Value compareWithZero(Builder &builder, ScaledSum difference, double slack) {
       std::swap(a, b);
     b.scale = 0 - b.scale;
     if (a.scale.scalar() > 0 && b.scale.scalar() > 0)
-      if (std::optional<Ratio> gains = orderPreservingGains(a, b, builder.target)) {
+      if (std::optional<Ratio> gains =
+              orderPreservingGains(a, b, builder.target)) {
         Codes x = builder.rescale(a.codes, a.zeroPoint, gains->numerator, 32);
         return builder.compare<Op>(
             x, builder.rescale(b.codes, b.zeroPoint, gains->denominator, 32));

@@ -48,8 +48,10 @@ ScaledSum multiplyByInverse(Builder &builder, const Term &x, Codes y,
   Codes one = builder.constant(1, Shape(y.shape().size(), 1), 32);
   ScaledSum inverse = divide(builder, one, y, power, gain, reach);
   // A product with no shift fuses with the rescale after it.
-  double most = std::floor(INT32_MAX / std::max(x.magnitude(), 1.0)), unit = std::max(reach, kLeastMagnitude) / (most - 1);
-  inverse = requantize(builder, inverse, {unit, 0, Interval::symmetric(most), 32});
+  double most = std::floor(INT32_MAX / std::max(x.magnitude(), 1.0)),
+         unit = std::max(reach, kLeastMagnitude) / (most - 1);
+  inverse =
+      requantize(builder, inverse, {unit, 0, Interval::symmetric(most), 32});
   inverse.error += unit / 2;
   return multiply(builder, Term{x.codes, 1, x.zeroPoint}, inverse, {});
 }
@@ -171,9 +173,11 @@ struct Divide : OpRule<Operation *, Kind::Function> {
 
     Codes below =
         centred(builder, y, power == 1 && guard == 0 ? -INT32_MAX : 0);
-    double size = x.term().magnitude(), gain = x.scale() * std::pow(y.scale(), -power);
-    // The inverse is good to 2^-24 of the reach, is rounded to the bits that x leaves
-// it, and x magnifies both.
+    double size = x.term().magnitude(),
+           gain = x.scale() * std::pow(y.scale(), -power);
+    // The inverse is good to 2^-24 of the reach, is rounded to the bits that x
+    // leaves
+    // it, and x magnifies both.
     bool sharesInverse =
         countOf(below.shape()) < countOf(x.codes().shape()) &&
         size * reach * (pow2(-24) + size * pow2(-32)) <= demand.tolerance / 2;

@@ -8,8 +8,8 @@
 namespace mlir::tosa_rescale::qdq {
 namespace {
 
-/// The tensor that `norm` is computed on. An NPU wants at most four axes, of which
-/// the last is neither long nor a small group of channels.
+/// The tensor that `norm` is computed on. An NPU wants at most four axes, of
+/// which the last is neither long nor a small group of channels.
 Shape chooseShape(ArrayRef<int64_t> given, Normalization &norm) {
   if (given.empty() || (given.size() <= 4 && given.back() <= 4 * kLongRow))
     return Shape(given);
@@ -26,7 +26,8 @@ Shape chooseShape(ArrayRef<int64_t> given, Normalization &norm) {
     isReduced.erase(isReduced.begin() + axis);
   };
   size_t rank = shape.size();
-  if (rank >= 3 && isReduced[rank - 1] && !isReduced[rank - 2] && isReduced[rank - 3]) {
+  if (rank >= 3 && isReduced[rank - 1] && !isReduced[rank - 2] &&
+      isReduced[rank - 3]) {
     norm.groupSize = shape.back();
     mergeAt(rank - 1);
   } else if (rank && isReduced.back() && shape.back() > 4 * kLongRow) {
@@ -59,16 +60,24 @@ struct Normalize : OpRule<NormalizeOp, Kind::Composite> {
     inputs.need(op.getInput(), Demand());
   }
   LogicalResult lower(Lowering &lowering, Builder &builder) override {
-    Normalization norm{Shape(op.getAxes()), 1, Reduction{op.getInput(), Shape(op.getAxes())}.count(), op.getCentred(), op.getEpsilon().convertToDouble(), op.getGuard().convertToDouble()};
+    Normalization norm{Shape(op.getAxes()),
+                       1,
+                       Reduction{op.getInput(), Shape(op.getAxes())}.count(),
+                       op.getCentred(),
+                       op.getEpsilon().convertToDouble(),
+                       op.getGuard().convertToDouble()};
     if (norm.count > 1 << 20)
       return lowering.refuse(op, "normalizes over more than 2^20 elements");
     Demand demand = lowering.demand(op);
     double gain = op.getGain().convertToDouble();
-    NormDemand wanted{std::min(1.0, demand.window.magnitude() / gain), demand.tolerance * demand.compositeFactor / gain, !demand.target};
+    NormDemand wanted{std::min(1.0, demand.window.magnitude() / gain),
+                      demand.tolerance * demand.compositeFactor / gain,
+                      !demand.target};
     ScaledSum x = lowering.simple(op.getInput());
     if (builder.target.isCompiledByVela)
       x = x.with(builder.reshape(x.codes(), chooseShape(shapeOf(op), norm)));
-    std::optional<ScaledSum> quick = normalizeShortRows(builder, x, norm, wanted);
+    std::optional<ScaledSum> quick =
+        normalizeShortRows(builder, x, norm, wanted);
     ScaledSum y = (quick ? *quick : normalize(builder, x, norm, wanted)) * gain;
     y.approximate = kRelative;
     // A gain by channel comes next, and should meet one tensor.

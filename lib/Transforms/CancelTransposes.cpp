@@ -87,7 +87,9 @@ OperandRange layoutFreeOperands(Operation *op) {
         return !isa<shapeType>(operand.getType()) || constantShape(operand);
       });
   // Rows along the last axis are fastest as they are.
-  bool hasOtherRows = isComposite(op) && axesOf(op) != ArrayRef<int64_t>(typeOf(op->getResult(0)).getRank() - 1);
+  bool hasOtherRows =
+      isComposite(op) &&
+      axesOf(op) != ArrayRef<int64_t>(typeOf(op->getResult(0)).getRank() - 1);
   if (byShapes || hasOtherRows || isReduction(op) || isa<ReverseOp>(op))
     return op->getOperands().take_front();
   return elementwiseOperands(op);
@@ -244,7 +246,9 @@ private:
     Value result = copy->getResult(0);
     result.setType(permutedType(result.getType(), inverse));
     if (isComposite(op)) {
-      Shape axes = llvm::map_to_vector<4>(axesOf(op), [&](int64_t axis) { return invertPermutationVector(inverse)[axis]; });
+      Shape axes = llvm::map_to_vector<4>(axesOf(op), [&](int64_t axis) {
+        return invertPermutationVector(inverse)[axis];
+      });
       llvm::sort(axes);
       copy->setAttr("axes", builder.getDenseI64ArrayAttr(axes));
     }
