@@ -31,6 +31,24 @@ void hoistAboveConcat(Builder &builder, Operation *op) {
       builder.concat(parts, concat.getAxis()).value);
 }
 
+/// A rescale of bytes fuses into a 1x1 convolution that only takes their zero
+/// point.
+static void putBehindConvolution(Builder &builder, RescaleOp op) {
+  OpBuilder::InsertionGuard guard(builder.ops);
+  builder.ops.setInsertionPoint(op);
+  int64_t depth = shapeOf(op).back();
+  std::vector<char> identity(depth * depth);
+  for (int64_t i = 0; i < depth; ++i)
+    identity[i * depth + i] = 1;
+  Value weights = builder.rawConstant(identity, {depth, 1, 1, depth}, 8);
+  Value bias = builder.constant(0, {depth}, 32).value;
+  op.getInputMutable().set(builder.create<Conv2DOp>(
+      builder.type(shapeOf(op), 32), op.getInput(), weights, bias,
+      op.getInputZp(), builder.scalar(0, 8), Shape{0, 0, 0, 0}, Shape{1, 1},
+      Shape{1, 1}, builder.ops.getI32Type()));
+  op.getInputZpMutable().set(builder.scalar(0, 32));
+}
+
 void speedUpConcat(Builder &builder, Operation *op) {
   const Costs &costs = builder.target.costs;
   if (!isa<ConcatOp>(op) || !elementOf(op->getResult(0)).isInteger() ||
@@ -43,7 +61,13 @@ void speedUpConcat(Builder &builder, Operation *op) {
     bool isCopied = !part.hasOneUse() || !producer ||
                     isa<SliceOp, ReshapeOp, ConcatOp>(producer);
     ArrayRef<int64_t> shape = shapeOf(part);
-    if (!isCopied || isConstantOp(producer) || countOf(shape) < kLeastRewritten)
+    auto rescale = dyn_cast_if_present<RescaleOp>(producer);
+    bool isLoneRescale = !isCopied && rescale && worksInAnyLayout(rescale) &&
+                         bitsOf(part) == 8 && !rescale.getInputUnsigned() &&
+                         rescale.getScale32() &&
+                         !rescale.getInput().hasOneUse();
+    if (!(isCopied || isLoneRescale) || isConstantOp(producer) ||
+        countOf(shape) < kLeastRewritten)
       continue;
     // For each pixel. Only a convolution works on half a group of channels.
     int64_t depth = shape.back();
@@ -55,8 +79,11 @@ void speedUpConcat(Builder &builder, Operation *op) {
                       group;
     double convolution = std::max(costs.convolutionResult, products) *
                          llvm::alignTo(depth, kChannelGroup / 2);
-    if (shape.size() == 4 && shape[0] == 1 &&
-        convolution < std::min(copy, maximum))
+    bool isImage = shape.size() == 4 && shape[0] == 1;
+    if (isLoneRescale) {
+      if (isImage && convolution < costs.rescaleAfterMultiply * group)
+        putBehindConvolution(builder, rescale);
+    } else if (isImage && convolution < std::min(copy, maximum))
       operand.set(selectByConvolution(builder, Codes::unknown(part), 1,
                                       channelRange(0, depth))
                       .value);

@@ -97,6 +97,7 @@ def test_a_concat_of_a_tensor_with_other_readers(storage, channels):
     g, quant = Graph(), QUANTS[storage]
     x = g.input(quant, (1, 32, 32, channels))
     g.output(concat([x, (x * x).q(quant), x], 3), quant)
+    g.output(concat([x, x * x], 3), storage)
     check(g, targets=NPUS)
 
 
