@@ -30,6 +30,8 @@ _FEWEST_VALUES = 4
 _MOST_IDLE_SHARE = 0.6
 # A band with a lower share of the channels, and no gap above it, is only the tail of a taper.
 _LEAST_BAND_SHARE = 1 / 16
+# With a still lower share, it is a few dead features of an embedding, even below a gap.
+_LEAST_SHARE_BELOW_A_GAP = 1 / 64
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def _size_bands(values: Tensor, axis: int) -> Tensor:
     for band in sorted(set(bands.tolist()))[1:]:
         members = bands == band
         has_gap = depth[members].min() - depth[depth < band].max() >= 1
-        if has_gap or members.float().mean() >= _LEAST_BAND_SHARE:
+        if members.float().mean() >= (_LEAST_SHARE_BELOW_A_GAP if has_gap else _LEAST_BAND_SHARE):
             above = band
         bands[members] = above
     return bands

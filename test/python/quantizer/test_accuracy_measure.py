@@ -33,6 +33,12 @@ def test_small_channels_are_a_part():
     assert (found.sqnr, found.part) == (pytest.approx(0, abs=1e-3), "[:, 4:6, :]")
 
 
+def test_a_dead_feature_of_an_embedding_is_no_part():
+    expected = torch.randn(8, 4, 384)
+    expected[..., 319] *= 1e-5
+    assert worst(expected, (expected * 256).round() / 256).sqnr > 50
+
+
 def assigned(x):
     y = x.clone()
     y[:, 63:] = x[:, :1].tanh()

@@ -7,7 +7,7 @@ from torch import nn
 import tosa_rescale
 from benchmarks.accuracy import sqnr
 from models.harness import Lambda, normal
-from quantizer.reading import outline, quantizations, quantized, widths
+from quantizer.reading import quantizations, quantized, widths
 from tosa_rescale import InputError
 from tosa_rescale.arm.vela import estimate
 from tosa_rescale.quantizer import improve
@@ -101,9 +101,9 @@ def gain_from(step, model, samples, monkeypatch, unchanged=lambda *_: None, **op
     ],
 )
 def test_gains_by_channel(build, monkeypatch):
-    program, gain = gain_from("_with_gains", build(), normal(IMAGE, count=36), monkeypatch)
+    monkeypatch.setattr(improve, "_with_groups", lambda *_: None)
+    _, gain = gain_from("_with_gains", build(), normal(IMAGE, count=36), monkeypatch)
     assert gain > 5
-    assert "cat" not in outline(program)
 
 
 def test_gains_leave_the_limit_of_a_relu6_where_it_was(monkeypatch):

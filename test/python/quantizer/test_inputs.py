@@ -90,7 +90,7 @@ def test_an_in_place_op_on_the_input_changes_no_sample():
         (network, [X], {"target_sqnr": float("nan")}, "number of decibels"),
         (network, [X], {"overrides": {"0": "float"}}, "unknown width"),
         (network, [X], {"overrides": {"0x": "int16"}}, "did you mean '0'"),
-        (lambda: "model.pt2", [X], {}, "expected a torch.nn.Module"),
+        (lambda: "model.pt2", [X], {}, "model.pt2: error: cannot read it"),
         (lambda: torch.export.export(network(), (X,)), [X], {}, "training mode"),
         (lambda: quantized(network(), [X]), [X], {}, "already quantized"),
         (lambda: nn.Linear(4, 4).double(), [X], {}, r"call model.float\(\)"),
