@@ -24,10 +24,16 @@ public:
   void slicedDecomposition(Operation *op) {
     if (!isDecomposed(op))
       return;
-    for (OpOperand &use : op->getOpOperands())
-      if (isa<RankedTensorType>(use.get().getType()) &&
-          beforeReshapes(use.get()).getDefiningOp<SliceOp>())
-        use.set(copy(use.get()));
+    for (OpOperand &use : op->getOpOperands()) {
+      OpOperand *read = &use;
+      if (auto fused = beforeReshapes(use.get()).getDefiningOp<RescaleOp>();
+          fused && isNarrow(fused.getInput()) && bitsOf(fused) == 32)
+        read = &fused.getInputMutable();
+      if (beforeReshapes(read->get()).getDefiningOp<SliceOp>()) {
+        builder.ops.setInsertionPoint(read->getOwner());
+        read->set(copy(read->get()));
+      }
+    }
     keepOutOfConcat(op->getResult(0));
   }
 
@@ -128,6 +134,15 @@ public:
           });
   }
 
+  /// Vela merges a transpose with the reshape or transpose before it,
+  /// even if that one writes a result.
+  void droppedResults(Operation *terminator) {
+    for (OpOperand &use : terminator->getOpOperands())
+      if (isa_and_present<ReshapeOp, TransposeOp>(use.get().getDefiningOp()) &&
+          anyReader(use.get(), llvm::IsaPred<TransposeOp>))
+        use.set(copy(use.get()));
+  }
+
   /// Vela drops an input that nothing reads, so that later ones change places.
   /// One element of each is joined to the smallest result, and cut off again.
   void droppedInputs(func::ReturnOp op) {
@@ -203,7 +218,10 @@ struct WorkAroundVelaPass : impl::WorkAroundVelaBase<WorkAroundVelaPass> {
                   [&](auto) { faults.chainedUnary(op); })
               .Case([&](PadOp each) { faults.droppedZeroPoint(each); })
               .Case([&](func::ReturnOp each) { faults.droppedInputs(each); });
+          if (isTerminator(op))
+            faults.droppedResults(op);
           faults.slicedDecomposition(op);
+          buildBefore(builder, op);
           faults.convertedBooleans(op);
           if (failed(protectGains(builder, op)) || faults.failed)
             signalPassFailure();

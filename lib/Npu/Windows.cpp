@@ -242,7 +242,11 @@ private:
     int64_t step = geometry.stride[side] / stride, axis = side + 1;
     ArrayRef<int64_t> out = resultShape();
     replace(on(input(), dense), [&](ArrayRef<Codes> y) {
-      Codes all = builder.padTo(y[0], axis, out[axis] * step, 0);
+      // The filling is dropped. A constant would widen the checker's range.
+      Codes all = y[0];
+      if (int64_t missing = out[axis] * step - all.shape()[axis]; missing > 0)
+        all = builder.concat(
+            {all, sliceAlong(builder, all.value, axis, 0, missing)}, axis);
       int64_t inner = countOf(out.drop_front(axis + 1));
       all = builder.reshape(
           all, {countOf(out.take_front(axis)), out[axis], step * inner});

@@ -110,6 +110,18 @@ def dropped_input(b):
 
 
 @fault(U55, U85)
+def dropped_result(b):
+    image = b.reshape(table(b, b.argument((5, 2), 8)), (1, 5, 2))
+    return [image, transpose(b, image, 0, 2, 1)]
+
+
+@fault(U85)
+def sliced_sum(b):
+    x = part(b, b.argument((1, 8, 2, 8), 16), (0, 3, 1, 5), (1, 5, 1, 3))
+    return [b.op("reduce_sum", widen(b, x), axis=3, shape=(1, 5, 1, 1))]
+
+
+@fault(U55, U85)
 def clipped_sign_flip(b):
     codes = conv(b, b.argument((1, 4, 4, 4), 8))
     return [b.rescale(codes, *ONE, 8, (0, -128), output_unsigned=True)]

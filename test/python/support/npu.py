@@ -48,7 +48,8 @@ def assert_same_on_npu(compiled, runs, settings=None):
     simulator = Simulator(program.content, f"{settings.accelerator}, {settings.memory_mode}")
     for inputs, expected in runs:
         outputs = simulator.run(*inputs)
-        assert len(outputs) == len(expected), f"{len(expected)} outputs became {len(outputs)}"
+        if len(outputs) != len(expected):
+            raise NpuMismatch(f"{len(expected)} outputs became {len(outputs)}")
         for index, (codes, wanted) in enumerate(zip(outputs, expected, strict=True)):
             got = codes.view(np.uint8 if wanted.dtype == bool else wanted.dtype)
             got = got.reshape(wanted.shape)
