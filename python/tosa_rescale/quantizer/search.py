@@ -22,8 +22,9 @@ from .simulation import noise_by_frame, noise_of, noise_ratio, rounding_of
 _CEILING_MARGIN_DB = 2.0
 # Unless the user names a target, it spends on the usual one only this share of int8's cycles, as
 # the table counts them, or what any model can spare: half a millisecond at 500 MHz. It spends more
-# only to keep every sample above the last figure, in dB.
-_USUAL_SLOWDOWN, _CYCLES_TO_SPARE, _LEAST_SQNR = 0.25, 250_000, 12.0
+# to keep every sample above the least figure, and as much again if that reaches the fair one.
+_USUAL_SLOWDOWN, _CYCLES_TO_SPARE = 0.25, 250_000
+_LEAST_SQNR, _FAIR_SQNR = 12.0, 20.0
 # The search runs on the hardest clips, and on no more frames of them than this.
 _SEARCH_CLIPS, _SEARCH_FRAMES = 12, 256
 _RANKING_CLIPS = 8
@@ -55,10 +56,10 @@ def widen_to_target(
     ranked = rank_sites(model, plan, free, target, hardest, excess)
     judge = _Judge(model, plan, allowed)
 
-    def extend(widened: list[Site], clips: list[Clip]) -> list[Site]:
+    def extend(widened: list[Site], clips: list[Clip], among: list[Site] = ranked) -> list[Site]:
         """Adds the shortest run of the best remaining sites that reaches the goal."""
         taken = set(widened)
-        rest = [site for site in ranked if site not in taken]
+        rest = [site for site in among if site not in taken]
         count = bisect.bisect_left(
             range(len(rest)), True, key=lambda n: judge.passes(widened + rest[:n], clips)
         )
@@ -66,12 +67,19 @@ def widen_to_target(
 
     everything = list(model.recordings)
     allowance = max(_USUAL_SLOWDOWN * int8_cycles(model.module, target), _CYCLES_TO_SPARE)
-    affordable = best_within({site: widening_cost(site, target) for site in ranked}, allowance)
+    costs = {site: widening_cost(site, target) for site in ranked}
+    affordable = best_within(costs, allowance)
     is_limited = options.given_sqnr is None and len(affordable) < len(ranked)
     if is_limited and not judge.passes(affordable, hardest):
         judge.allowed = allowed.clamp(min=noise_ratio(max(_LEAST_SQNR, options.min_sqnr)))
         if not judge.passes(affordable, everything):
             affordable = extend(affordable, everything)
+        judge.allowed = allowed.clamp(min=noise_ratio(_FAIR_SQNR))
+        for site in affordable:
+            del costs[site]
+        near = best_within(costs, allowance)
+        if judge.passes(affordable + near, hardest):
+            affordable = extend(affordable, hardest, near)
         return plan.widened(affordable), True
 
     widened = extend([], hardest)
