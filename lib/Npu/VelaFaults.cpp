@@ -37,11 +37,38 @@ public:
     keepOutOfConcat(op->getResult(0));
   }
 
+  /// Vela reduces the last axis as an image of one channel. If the op before
+  /// writes that shape too, the tensor is stored in bricks of 16 channels, but
+  /// gets only the memory of its own shape.
+  void undersizedBricks(Operation *op) {
+    Value input = op->getOperand(0), result = op->getResult(0);
+    ArrayRef<int64_t> shape = shapeOf(input);
+    if (axisOf(op) + 1 != int64_t(shape.size()) || shape.back() == 1 ||
+        !followsReduction(input))
+      return;
+    int64_t rows = countOf(shape.drop_back());
+    Value image =
+        builder.reshape(Codes::unknown(input), {rows, shape.back(), 1}).value;
+    Shape reduced(isa<ArgMaxOp>(op) ? 2 : 3, 1);
+    reduced[0] = rows;
+    Value made = builder.recreate(op, {image}, typeOf(result).clone(reduced));
+    made.getDefiningOp()->setAttr("axis", builder.ops.getI32IntegerAttr(1));
+    result.replaceAllUsesWith(
+        builder.reshape(Codes::unknown(made), shapeOf(result)).value);
+  }
+
   /// Ethos-U85: a unary op in a chain gets the shape of the chain's first op,
   /// even if it writes to a part of a larger tensor.
   void chainedUnary(Operation *op) {
     if (target.chainsOps)
       keepOutOfConcat(op->getResult(0));
+  }
+
+  /// Vela gives each part of a tile its own copy of the rescale after it, and
+  /// those do not follow that rescale into a concat.
+  void scaledTile(TileOp op) {
+    if (isa_and_present<RescaleOp>(soleReader(op)))
+      keepOutOfConcat(op);
   }
 
   /// Ethos-U85: Vela fuses a reversal of the channels into a convolution or
@@ -180,6 +207,19 @@ public:
   bool failed = false;
 
 private:
+  /// Whether `value` may be written by a reduction, with what is fused to it.
+  static bool followsReduction(Value value, int chained = 0) {
+    Operation *op = soleProducer(value);
+    while (isa_and_present<RescaleOp, ClampOp, TableOp, CastOp>(op))
+      op = soleProducer(op->getOperand(0));
+    if (op && isElementwise(op) && chained < kMaxChainedOps)
+      return llvm::any_of(op->getOperands(), [&](Value operand) {
+        return followsReduction(operand, chained + 1);
+      });
+    return isa_and_present<ReduceSumOp, ReduceMaxOp, ReduceMinOp, ReduceAnyOp,
+                           ReduceAllOp, ArgMaxOp>(op);
+  }
+
   void keepOutOfConcat(Value result) {
     while (auto fused = dyn_cast_if_present<RescaleOp>(soleReader(result)))
       result = fused;
@@ -207,7 +247,19 @@ struct WorkAroundVelaPass : impl::WorkAroundVelaBase<WorkAroundVelaPass> {
       return signalPassFailure();
     if (!found->isCompiledByVela)
       return markAllAnalysesPreserved();
+    // First, since these add reshapes.
     bool changed =
+        sweep(getOperation(), *found, [&](Builder &builder, Operation *op) {
+          VelaFaults faults(builder);
+          if (isa<ReduceMaxOp, ReduceMinOp, ReduceAnyOp, ReduceAllOp, ArgMaxOp>(
+                  op))
+            faults.undersizedBricks(op);
+          if (auto results = dyn_cast<func::ReturnOp>(op))
+            faults.droppedInputs(results);
+          if (faults.failed)
+            signalPassFailure();
+        });
+    changed |=
         sweep(getOperation(), *found, [&](Builder &builder, Operation *op) {
           VelaFaults faults(builder);
           TypeSwitch<Operation *>(op)
@@ -216,14 +268,14 @@ struct WorkAroundVelaPass : impl::WorkAroundVelaBase<WorkAroundVelaPass> {
                   [&](auto) { faults.borrowedShape(op); })
               .Case<AbsOp, ClzOp, BitwiseNotOp, LogicalNotOp>(
                   [&](auto) { faults.chainedUnary(op); })
-              .Case([&](PadOp each) { faults.droppedZeroPoint(each); })
-              .Case([&](func::ReturnOp each) { faults.droppedInputs(each); });
+              .Case([&](TileOp each) { faults.scaledTile(each); })
+              .Case([&](PadOp each) { faults.droppedZeroPoint(each); });
           if (isTerminator(op))
             faults.droppedResults(op);
           faults.slicedDecomposition(op);
           buildBefore(builder, op);
           faults.convertedBooleans(op);
-          if (failed(protectGains(builder, op)) || faults.failed)
+          if (failed(protectGains(builder, op)))
             signalPassFailure();
         });
     // The others leave rescales next to slices.

@@ -10,6 +10,9 @@
 
 namespace mlir::tosa_rescale::qdq {
 
+/// How many elementwise ops Ethos-U85 chains to a first op.
+constexpr int kMaxChainedOps = 3;
+
 /// Whether Vela cuts `op` into several ops of the NPU.
 bool isDecomposed(Operation *op);
 

@@ -8,9 +8,6 @@ namespace mlir::tosa_rescale::qdq {
 namespace {
 using namespace tosa;
 
-/// How many elementwise ops Ethos-U85 chains to a first op.
-constexpr int kMaxChainedOps = 3;
-
 /// The first reader of `op` that may not be fused into it.
 Operation *afterScaling(Operation *op) {
   do

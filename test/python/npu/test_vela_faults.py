@@ -116,6 +116,20 @@ def dropped_result(b):
 
 
 @fault(U85)
+def scaled_tile(b):
+    tiled = b.op("tile", b.bounded(b.argument((1, 1), 32), 9, 99), b.shape([2, 3]), shape=(2, 3))
+    parts = b.rescale(tiled, *ONE, 8), b.argument((2, 3), 8)
+    return [b.op("concat", *parts, axis=1, shape=(2, 6))]
+
+
+@fault(U85)
+def undersized_bricks(b):
+    other, x = b.argument((64,), 16), widen(b, b.argument((8, 30), 8))
+    sums = b.rescale(b.op("reduce_sum", x, axis=0, shape=(1, 30)), 1 << 30, 33, 8)
+    return [widen(b, other), b.op("reduce_max", sums, axis=1, shape=(1, 1))]
+
+
+@fault(U85)
 def sliced_sum(b):
     x = part(b, b.argument((1, 8, 2, 8), 16), (0, 3, 1, 5), (1, 5, 1, 3))
     return [b.op("reduce_sum", widen(b, x), axis=3, shape=(1, 5, 1, 1))]
