@@ -5,6 +5,7 @@
 
 #include "Npu/Legalize.h"
 #include "TosaRescale/Passes.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace mlir::tosa_rescale {
 #define GEN_PASS_DEF_WORKAROUNDVELA
@@ -161,13 +162,34 @@ public:
           });
   }
 
-  /// Vela merges a transpose with the reshape or transpose before it,
-  /// even if that one writes a result.
+  /// Vela merges a transpose with the reshape or transpose before it, even if
+  /// that one writes a result.
   void droppedResults(Operation *terminator) {
     for (OpOperand &use : terminator->getOpOperands())
       if (isa_and_present<ReshapeOp, TransposeOp>(use.get().getDefiningOp()) &&
           anyReader(use.get(), llvm::IsaPred<TransposeOp>))
         use.set(copy(use.get()));
+  }
+
+  /// Where two transposes cancel, Vela has the op before them write their
+  /// result in place of its own, which may be a result of the graph.
+  void cancellingTransposes(TransposeOp op) {
+    auto first = op.getInput1().getDefiningOp<TransposeOp>();
+    if (first &&
+        isIdentityPermutation(applyPermutation(
+            ArrayRef<int64_t>(permutationOf(first)), permutationOf(op))))
+      op.replaceAllUsesWith(
+          builder.create<IdentityOp>(op.getType(), first.getInput1()));
+  }
+
+  /// Vela moves a slice or concat across a reshape that only adds or drops axes
+  /// of one, and then steps wrongly through an op of over four axes.
+  void slicedHighRank(ReshapeOp op) {
+    Value input = op.getInput1();
+    if (typeOf(op).getRank() > 4 && input.getDefiningOp<SliceOp>())
+      op.getInput1Mutable().set(copy(input));
+    if (typeOf(input).getRank() > 4)
+      keepOutOfConcat(op);
   }
 
   /// Vela drops an input that nothing reads, so that later ones change places.
@@ -254,6 +276,8 @@ struct WorkAroundVelaPass : impl::WorkAroundVelaBase<WorkAroundVelaPass> {
           if (isa<ReduceMaxOp, ReduceMinOp, ReduceAnyOp, ReduceAllOp, ArgMaxOp>(
                   op))
             faults.undersizedBricks(op);
+          if (auto transpose = dyn_cast<TransposeOp>(op))
+            faults.cancellingTransposes(transpose);
           if (auto results = dyn_cast<func::ReturnOp>(op))
             faults.droppedInputs(results);
           if (faults.failed)
@@ -268,6 +292,7 @@ struct WorkAroundVelaPass : impl::WorkAroundVelaBase<WorkAroundVelaPass> {
                   [&](auto) { faults.borrowedShape(op); })
               .Case<AbsOp, ClzOp, BitwiseNotOp, LogicalNotOp>(
                   [&](auto) { faults.chainedUnary(op); })
+              .Case([&](ReshapeOp each) { faults.slicedHighRank(each); })
               .Case([&](TileOp each) { faults.scaledTile(each); })
               .Case([&](PadOp each) { faults.droppedZeroPoint(each); });
           if (isTerminator(op))

@@ -129,6 +129,20 @@ def undersized_bricks(b):
     return [widen(b, other), b.op("reduce_max", sums, axis=1, shape=(1, 1))]
 
 
+@fault(U55)
+def sliced_high_rank(b):
+    x = b.reshape(
+        part(b, b.argument((3, 4, 6, 8), 32), (1, 0, 0, 0), (2, 4, 6, 8)), (1, 2, 4, 6, 8)
+    )
+    return [b.op("maximum", x, b.like(x, 0))]
+
+
+@fault(U55)
+def result_of_transposes_that_cancel(b):
+    x = b.argument((1, 7, 7, 8), 8)
+    return [b.op("identity", x), transpose(b, transpose(b, x, 0, 2, 1, 3), 0, 2, 1, 3)]
+
+
 @fault(U85)
 def sliced_sum(b):
     x = part(b, b.argument((1, 8, 2, 8), 16), (0, 3, 1, 5), (1, 5, 1, 3))
