@@ -176,6 +176,8 @@ private:
     int64_t count = channels.size();
     if (layer && (layer->isPointwise() || shapeOf(chain.source)[0] == 1)) {
       problem.layerChannels = count;
+      problem.layerInputBytes =
+          shapeOf(layer->input())[3] * bitsOf(layer->input()) / 8;
       problem.layerIsPointwise = layer->isPointwise();
     }
     const std::optional<SmallVector<Move>> &plan =

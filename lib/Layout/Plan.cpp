@@ -13,6 +13,9 @@ constexpr double kCyclesPerOp = 400;
 constexpr int64_t kMaxSide = 1 << 16;
 /// Each slice is an op, and each shuffle has the square of this many weights.
 constexpr int64_t kMaxSlices = 32, kMaxShuffled = 512;
+/// Each part of a split convolution reads the input again. Vela charges 1,229
+/// cycles for the 24,576 bytes of a head of MiniLM.
+constexpr double kCyclesPerByteReread = 0.05;
 /// The most planes that one convolution interleaves, and the most batches, each
 /// of which Vela runs as an op.
 constexpr int64_t kMaxPlanes = 8, kMaxBatches = 8;
@@ -176,7 +179,9 @@ private:
     if (isFirst && b * c == problem.layerChannels &&
         (n == 1 || problem.layerIsPointwise))
       offer(Move::SplitLayer, cuts, {0, 2, 1, 3},
-            costs.convolutionResult * (padding(c) - 1), b);
+            costs.convolutionResult * (padding(c) - 1) +
+                problem.layerInputBytes * kCyclesPerByteReread / c,
+            b);
   }
 
   double convolutionCost(int64_t products, int64_t channels) const {

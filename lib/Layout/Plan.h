@@ -46,6 +46,8 @@ struct PermutationProblem {
   unsigned bits;
   /// If a convolution that may be split made the tensor, its channels.
   int64_t layerChannels = 0;
+  /// The bytes that it reads for each pixel.
+  int64_t layerInputBytes = 0;
   /// Whether that convolution can take its pixels in any shape.
   bool layerIsPointwise = false;
 
