@@ -48,6 +48,10 @@ def import_timm() -> Any:
 
 def _recipe(name: str) -> tuple[nn.Module, list[Inputs]]:
     model = import_timm().create_model(name)
+    # Some start each residual branch at zero, which a converter would remove.
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d) and module.affine and not module.weight.any():
+            nn.init.ones_(module.weight)
     return untrained(lambda: model, (1, *model.default_cfg["input_size"]))()
 
 
