@@ -192,6 +192,16 @@ public:
       keepOutOfConcat(op);
   }
 
+  /// A loop writes each trip's values over its operands, even if another
+  /// operand or a later op reads the same tensor.
+  void sharedCarriers(WhileOp op) {
+    for (OpOperand &use : op->getOpOperands())
+      if (Value source = beforeReshapes(use.get());
+          !isConstantOp(source.getDefiningOp()) &&
+          !(use.get().hasOneUse() && source.hasOneUse()))
+        use.set(copy(use.get()));
+  }
+
   /// Vela drops an input that nothing reads, so that later ones change places.
   /// One element of each is joined to the smallest result, and cut off again.
   void droppedInputs(func::ReturnOp op) {
@@ -293,6 +303,7 @@ struct WorkAroundVelaPass : impl::WorkAroundVelaBase<WorkAroundVelaPass> {
               .Case<AbsOp, ClzOp, BitwiseNotOp, LogicalNotOp>(
                   [&](auto) { faults.chainedUnary(op); })
               .Case([&](ReshapeOp each) { faults.slicedHighRank(each); })
+              .Case([&](WhileOp each) { faults.sharedCarriers(each); })
               .Case([&](TileOp each) { faults.scaledTile(each); })
               .Case([&](PadOp each) { faults.droppedZeroPoint(each); });
           if (isTerminator(op))

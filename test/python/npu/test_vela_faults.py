@@ -144,6 +144,16 @@ def result_of_transposes_that_cancel(b):
 
 
 @fault(U85)
+def shared_carriers(b):
+    def halve_and_add(body, total, step):
+        halves = [body.rescale(x, 1 << 30, 31, 32) for x in (total, step)]
+        return [body.rescale(body.op("add", *halves), 1 << 30, 31, 8), step]
+
+    x = table(b, b.argument((24,), 8))
+    return b.repeat(b.const(3, 32), [x, x], halve_and_add)[:1]
+
+
+@fault(U85)
 def sliced_sum(b):
     x = part(b, b.argument((1, 8, 2, 8), 16), (0, 3, 1, 5), (1, 5, 1, 3))
     return [b.op("reduce_sum", widen(b, x), axis=3, shape=(1, 5, 1, 1))]
