@@ -19,17 +19,28 @@ void updateSignature(func::FuncOp function) {
                                      body.getTerminator()->getOperandTypes()));
 }
 
+/// At TOSA's level 8K, a tensor has no more bytes than this.
+constexpr int64_t kMaxElements = INT32_MAX;
+
 LogicalResult requireStaticShapes(func::FuncOp function) {
   WalkResult walk = function.walk<WalkOrder::PreOrder>([](Block *block) {
     SmallVector<Value> values(block->getArguments());
     for (Operation &op : *block)
       llvm::append_range(values, op.getResults());
     for (Value value : values)
-      if (auto tensor = dyn_cast<TensorType>(value.getType()))
+      if (auto tensor = dyn_cast<TensorType>(value.getType())) {
         if (!tensor.hasStaticShape())
           return WalkResult(emitError(value.getLoc())
                             << "the shape of " << tensor
                             << " is dynamic; integer TOSA needs static shapes");
+        double elements = 1; // An integer could overflow.
+        for (int64_t size : tensor.getShape())
+          elements *= size;
+        if (elements > kMaxElements)
+          return WalkResult(emitError(value.getLoc())
+                            << tensor << " is too large; the limit is "
+                            << kMaxElements << " elements");
+      }
     return WalkResult::advance();
   });
   return failure(walk.wasInterrupted());
