@@ -8,23 +8,18 @@ namespace mlir::tosa_rescale {
 namespace {
 using namespace qdq;
 
-struct ChooseLayoutsPass : impl::ChooseLayoutsBase<ChooseLayoutsPass> {
-  using Base::Base;
+struct ChooseLayoutsPass
+    : TargetPass<impl::ChooseLayoutsBase<ChooseLayoutsPass>> {
+  using TargetPass::TargetPass;
 
-  void runOnOperation() override {
-    FailureOr<Target> found = findTarget(target, getOperation().getLoc());
-    if (failed(found))
-      return signalPassFailure();
-    bool changed = false;
-    if (found->isCompiledByVela) {
-      changed |= sweep(getOperation(), *found, expandDepthwise);
-      changed |= sweep(getOperation(), *found, hoistAboveConcat);
-      changed |= replanMovement(getOperation(), *found);
-      changed |= sweep(getOperation(), *found, speedUpConcat);
-      changed |= sweep(getOperation(), *found, pairThinPixels);
-    }
-    if (!changed)
-      markAllAnalysesPreserved();
+  bool rewriteFor(const Target &npu) override {
+    if (!npu.isCompiledByVela)
+      return false;
+    ModuleOp module = getOperation();
+    bool changed = sweepEach(module, npu, {expandDepthwise, hoistAboveConcat});
+    changed |= replanMovement(module, npu);
+    changed |= sweepEach(module, npu, {speedUpConcat, pairThinPixels});
+    return changed;
   }
 };
 

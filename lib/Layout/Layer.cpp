@@ -16,27 +16,13 @@ bool worksInAnyLayout(Operation *op) {
 }
 
 static DenseIntElementsAttr denseValues(Value value) {
-  auto constant = value.getDefiningOp<ConstOp>();
-  return constant ? dyn_cast<DenseIntElementsAttr>(constant.getValues())
-                  : nullptr;
-}
-
-/// Whether `op` treats each pixel of its first operand alike, and on its own.
-static bool isTailOp(Operation *op, Value value) {
-  if (!isa<RescaleOp, ClampOp, TableOp, MulOp, AddOp, SubOp, MaximumOp,
-           MinimumOp, ArithmeticRightShiftOp>(op) ||
-      op->getOperand(0) != value || op->getBlock() != value.getParentBlock() ||
-      shapeOf(op->getResult(0)) != shapeOf(value))
-    return false;
-  return llvm::all_of(op->getOperands().drop_front(), [](Value operand) {
-    return denseValues(operand) && countOf(shapeOf(operand).drop_back()) == 1;
-  });
+  return dyn_cast_if_present<DenseIntElementsAttr>(constantOf(value));
 }
 
 Layer Layer::startingAt(Operation *conv) {
   Layer layer{conv};
   for (Value last = conv->getResult(0);
-       last.hasOneUse() && isTailOp(*last.user_begin(), last);
+       last.hasOneUse() && worksByPixel(*last.user_begin(), last);
        last = layer.result())
     layer.tail.push_back(*last.user_begin());
   // A rescale to int32 belongs to its reader, unless it leaves int48.
@@ -54,7 +40,7 @@ bool hasConstantParameters(Operation *conv) {
 
 std::optional<Layer> Layer::endingAt(Value value) {
   Operation *op = value.getDefiningOp();
-  while (op && op->getNumOperands() && isTailOp(op, op->getOperand(0)))
+  while (op && op->getNumOperands() && worksByPixel(op, op->getOperand(0)))
     op = op->getOperand(0).getDefiningOp();
   if (!isa_and_present<Conv2DOp>(op) || !hasConstantParameters(op))
     return std::nullopt;

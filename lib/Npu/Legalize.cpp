@@ -35,30 +35,25 @@ bool prepareForSerializer(func::FuncOp function) {
 }
 
 struct LegalizeForTargetPass
-    : impl::LegalizeForTargetBase<LegalizeForTargetPass> {
-  using Base::Base;
+    : TargetPass<impl::LegalizeForTargetBase<LegalizeForTargetPass>> {
+  using TargetPass::TargetPass;
 
-  void runOnOperation() override {
-    FailureOr<Target> found = findTarget(target, getOperation().getLoc());
-    if (failed(found))
-      return signalPassFailure();
-    // Saying that nothing changed saves a run of the verifier.
+  bool rewriteFor(const Target &chosen) override {
     bool changed = false;
     for (auto function : getOperation().getOps<func::FuncOp>()) {
-      changed |= rewrite(function, *found);
+      changed |= rewrite(function, chosen);
       function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
-        std::string missing = describeMissingFeature(op, *found);
+        std::string missing = describeMissingFeature(op, chosen);
         if (missing.empty())
           return WalkResult::advance();
         report(op, Fault::Target)
-            << "cannot run on " << found->name << ", which has no " << missing;
+            << "cannot run on " << chosen.name << ", which has no " << missing;
         signalPassFailure();
         return WalkResult::skip();
       });
       changed |= prepareForSerializer(function);
     }
-    if (!changed)
-      markAllAnalysesPreserved();
+    return changed;
   }
 
   static bool rewrite(func::FuncOp function, const Target &target) {

@@ -168,37 +168,29 @@ private:
   const Costs &costs;
 };
 
-struct ChooseNpuFormsPass : impl::ChooseNpuFormsBase<ChooseNpuFormsPass> {
-  using Base::Base;
+void shareReshapes(Builder &builder, Operation *op) {
+  for (Region &region : op->getRegions())
+    for (Value argument : region.getArguments())
+      shareReshape(builder, argument);
+  for (Value result : op->getResults())
+    shareReshape(builder, result);
+}
 
-  void runOnOperation() override {
-    FailureOr<Target> found = findTarget(target, getOperation().getLoc());
-    if (failed(found))
-      return signalPassFailure();
-    if (!found->isCompiledByVela)
-      return markAllAnalysesPreserved();
-    bool changed = false;
-    auto sweep = [&](function_ref<void(Builder &, Operation *)> rewrite) {
-      changed |= qdq::sweep(getOperation(), *found, rewrite);
-    };
-    // A table and the clamp after it take a sweep each.
-    sweep(bypassReshape);
-    sweep(bypassReshape);
-    sweep([](Builder &builder, Operation *op) {
-      for (Region &region : op->getRegions())
-        for (Value argument : region.getArguments())
-          shareReshape(builder, argument);
-      for (Value result : op->getResults())
-        shareReshape(builder, result);
-    });
-    sweep([](Builder &builder, Operation *op) {
-      TypeSwitch<Operation *>(op).Case<RescaleOp, TableOp, ClampOp>(
-          [&](auto each) { Forms(builder).rewrite(each); });
-    });
-    sweep(chainRescale);
-    sweep(stageConstants);
-    if (!changed)
-      markAllAnalysesPreserved();
+void moveToElementwiseUnit(Builder &builder, Operation *op) {
+  TypeSwitch<Operation *>(op).Case<RescaleOp, TableOp, ClampOp>(
+      [&](auto each) { Forms(builder).rewrite(each); });
+}
+
+struct ChooseNpuFormsPass
+    : TargetPass<impl::ChooseNpuFormsBase<ChooseNpuFormsPass>> {
+  using TargetPass::TargetPass;
+
+  bool rewriteFor(const Target &npu) override {
+    // A table and the clamp after it each take a sweep to bypass a reshape.
+    return npu.isCompiledByVela &&
+           sweepEach(getOperation(), npu,
+                     {bypassReshape, bypassReshape, shareReshapes,
+                      moveToElementwiseUnit, chainRescale, stageConstants});
   }
 };
 

@@ -11,6 +11,19 @@ bool isElementwise(Operation *op) {
           !isa<tosa::ClampOp>(op));
 }
 
+bool worksByPixel(Operation *op, Value value) {
+  using namespace tosa;
+  if (!isa<RescaleOp, ClampOp, TableOp, MulOp, AddOp, SubOp, MaximumOp,
+           MinimumOp, ArithmeticRightShiftOp>(op) ||
+      op->getOperand(0) != value || op->getBlock() != value.getParentBlock() ||
+      shapeOf(op->getResult(0)) != shapeOf(value))
+    return false;
+  return llvm::all_of(op->getOperands().drop_front(), [](Value operand) {
+    return isa_and_present<DenseIntElementsAttr>(constantOf(operand)) &&
+           countOf(shapeOf(operand).drop_back()) == 1;
+  });
+}
+
 std::optional<double> scalarOf(Value value) {
   std::optional<StoredElements> stored = StoredElements::of(value);
   if (!stored || countOf(stored->view.storedShape()) != 1)
@@ -117,8 +130,7 @@ struct InsertionListener : OpBuilder::Listener {
 };
 } // namespace
 
-bool sweep(Operation *root, const Target &target,
-           function_ref<void(Builder &, Operation *)> rewrite) {
+bool sweep(Operation *root, const Target &target, Rewrite rewrite) {
   InsertionListener listener;
   OpBuilder ops(root->getContext(), &listener);
   // The builder's shared constants may not outlive the erasing.
@@ -135,6 +147,14 @@ bool sweep(Operation *root, const Target &target,
   if (listener.inserted)
     eraseDeadOps(root);
   return listener.inserted;
+}
+
+bool sweepEach(Operation *root, const Target &target,
+               ArrayRef<Rewrite> rewrites) {
+  bool changed = false;
+  for (Rewrite rewrite : rewrites)
+    changed |= sweep(root, target, rewrite);
+  return changed;
 }
 
 } // namespace mlir::tosa_rescale::qdq

@@ -16,6 +16,10 @@ inline bool isNarrow(Value value) {
 /// Arithmetic and logic, which the NPU's elementwise unit runs.
 bool isElementwise(Operation *op);
 
+/// Whether `op` treats each pixel of its first operand, `value`, alike and on
+/// its own. Its other operands are then constants with one row at most.
+bool worksByPixel(Operation *op, Value value);
+
 /// The value of a constant whose elements are all equal.
 std::optional<double> scalarOf(Value value);
 /// Null unless `value` is a constant. Equal constants have one attribute.
@@ -52,10 +56,32 @@ void stageConstants(Builder &builder, Operation *op);
 /// unit.
 void chainRescale(Builder &builder, Operation *op);
 
+using Rewrite = function_ref<void(Builder &, Operation *)>;
+
 /// Calls `rewrite` on each op, with the builder set before it, and then erases
 /// what is dead. Returns whether it created an op.
-bool sweep(Operation *root, const Target &target,
-           function_ref<void(Builder &, Operation *)> rewrite);
+bool sweep(Operation *root, const Target &target, Rewrite rewrite);
+/// One sweep for each of `rewrites`, in turn.
+bool sweepEach(Operation *root, const Target &target,
+               ArrayRef<Rewrite> rewrites);
+
+/// A pass that has a `target` option, on top of its generated base.
+template <typename Generated>
+struct TargetPass : Generated {
+  using Generated::Generated;
+
+  /// Returns whether it changed anything. If not, the verifier need not run.
+  virtual bool rewriteFor(const Target &target) = 0;
+
+  void runOnOperation() final {
+    FailureOr<Target> found =
+        findTarget(this->target, this->getOperation().getLoc());
+    if (failed(found))
+      return this->signalPassFailure();
+    if (!rewriteFor(*found))
+      this->markAllAnalysesPreserved();
+  }
+};
 
 } // namespace mlir::tosa_rescale::qdq
 

@@ -270,18 +270,16 @@ private:
   const Target &target;
 };
 
-struct WorkAroundVelaPass : impl::WorkAroundVelaBase<WorkAroundVelaPass> {
-  using Base::Base;
+struct WorkAroundVelaPass
+    : TargetPass<impl::WorkAroundVelaBase<WorkAroundVelaPass>> {
+  using TargetPass::TargetPass;
 
-  void runOnOperation() override {
-    FailureOr<Target> found = findTarget(target, getOperation().getLoc());
-    if (failed(found))
-      return signalPassFailure();
-    if (!found->isCompiledByVela)
-      return markAllAnalysesPreserved();
+  bool rewriteFor(const Target &npu) override {
+    if (!npu.isCompiledByVela)
+      return false;
     // First, since these add reshapes.
     bool changed =
-        sweep(getOperation(), *found, [&](Builder &builder, Operation *op) {
+        sweep(getOperation(), npu, [&](Builder &builder, Operation *op) {
           VelaFaults faults(builder);
           if (isa<ReduceMaxOp, ReduceMinOp, ReduceAnyOp, ReduceAllOp, ArgMaxOp>(
                   op))
@@ -293,45 +291,40 @@ struct WorkAroundVelaPass : impl::WorkAroundVelaBase<WorkAroundVelaPass> {
           if (faults.failed)
             signalPassFailure();
         });
-    changed |=
-        sweep(getOperation(), *found, [&](Builder &builder, Operation *op) {
-          VelaFaults faults(builder);
-          TypeSwitch<Operation *>(op)
-              .Case([&](ReverseOp each) { faults.reversedChannels(each); })
-              .Case<SelectOp, ReduceMinOp>(
-                  [&](auto) { faults.borrowedShape(op); })
-              .Case<AbsOp, ClzOp, BitwiseNotOp, LogicalNotOp>(
-                  [&](auto) { faults.chainedUnary(op); })
-              .Case([&](ReshapeOp each) { faults.slicedHighRank(each); })
-              .Case([&](WhileOp each) { faults.sharedCarriers(each); })
-              .Case([&](TileOp each) { faults.scaledTile(each); })
-              .Case([&](PadOp each) { faults.droppedZeroPoint(each); });
-          if (isTerminator(op))
-            faults.droppedResults(op);
-          faults.slicedDecomposition(op);
-          buildBefore(builder, op);
-          faults.convertedBooleans(op);
-          if (failed(protectGains(builder, op)))
-            signalPassFailure();
-        });
+    changed |= sweep(getOperation(), npu, [&](Builder &builder, Operation *op) {
+      VelaFaults faults(builder);
+      TypeSwitch<Operation *>(op)
+          .Case([&](ReverseOp each) { faults.reversedChannels(each); })
+          .Case<SelectOp, ReduceMinOp>([&](auto) { faults.borrowedShape(op); })
+          .Case<AbsOp, ClzOp, BitwiseNotOp, LogicalNotOp>(
+              [&](auto) { faults.chainedUnary(op); })
+          .Case([&](ReshapeOp each) { faults.slicedHighRank(each); })
+          .Case([&](WhileOp each) { faults.sharedCarriers(each); })
+          .Case([&](TileOp each) { faults.scaledTile(each); })
+          .Case([&](PadOp each) { faults.droppedZeroPoint(each); });
+      if (isTerminator(op))
+        faults.droppedResults(op);
+      faults.slicedDecomposition(op);
+      buildBefore(builder, op);
+      faults.convertedBooleans(op);
+      if (failed(protectGains(builder, op)))
+        signalPassFailure();
+    });
     // The others leave rescales next to slices.
-    changed |=
-        sweep(getOperation(), *found, [](Builder &builder, Operation *op) {
-          VelaFaults(builder).scalarOfHighRank(op);
-          if (auto rescale = dyn_cast<RescaleOp>(op))
-            isolateRescale(builder, rescale);
-        });
+    changed |= sweep(getOperation(), npu, [](Builder &builder, Operation *op) {
+      VelaFaults(builder).scalarOfHighRank(op);
+      if (auto rescale = dyn_cast<RescaleOp>(op))
+        isolateRescale(builder, rescale);
+    });
     // These depend on what is fused, which is now settled.
-    changed |=
-        sweep(getOperation(), *found, [&](Builder &builder, Operation *op) {
-          if (!isTerminator(op))
-            return;
-          if (failed(separateSharedWeights(builder, *op->getBlock())))
-            signalPassFailure();
-          protectTables(builder, *op->getBlock());
-        });
-    if (!changed)
-      markAllAnalysesPreserved();
+    changed |= sweep(getOperation(), npu, [&](Builder &builder, Operation *op) {
+      if (!isTerminator(op))
+        return;
+      if (failed(separateSharedWeights(builder, *op->getBlock())))
+        signalPassFailure();
+      protectTables(builder, *op->getBlock());
+    });
+    return changed;
   }
 };
 

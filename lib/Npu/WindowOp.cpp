@@ -102,26 +102,16 @@ Value WindowOp::on(Codes input, const WindowGeometry &wanted,
   return result;
 }
 
-/// Whether `op` treats each pixel of `value` alike, and on its own.
-static bool worksByPixel(Operation *op, Value value, size_t rank) {
-  if (op->getOperand(0) != value || op->getBlock() != value.getParentBlock())
-    return false;
-  if (!isa<MulOp, AddOp, SubOp, ArithmeticRightShiftOp, MaximumOp, MinimumOp>(
-          op))
-    return isa<RescaleOp, ClampOp, TableOp>(op);
-  Value other = op->getOperand(1);
-  return shapeOf(other).size() == rank && isConstantOp(other.getDefiningOp()) &&
-         countOf(shapeOf(other).drop_back()) == 1 &&
-         shapeOf(op->getResult(0)) == shapeOf(value);
-}
-
 void replaceByParts(Builder &builder, Operation *op, ArrayRef<Value> parts,
                     JoinParts join) {
   auto results = llvm::map_to_vector(parts, Codes::unknown);
   Value last = op->getResult(0);
-  while (last.hasOneUse() &&
-         worksByPixel(*last.user_begin(), last, shapeOf(parts[0]).size())) {
+  while (last.hasOneUse() && worksByPixel(*last.user_begin(), last)) {
     Operation *next = *last.user_begin();
+    // The constant of a binary op broadcasts only at its own rank.
+    if (!isa<RescaleOp, ClampOp, TableOp>(next) &&
+        shapeOf(last).size() != shapeOf(parts[0]).size())
+      break;
     last = next->getResult(0);
     buildBefore(builder, next);
     SmallVector<Value> operands(next->getOperands());

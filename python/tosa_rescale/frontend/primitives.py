@@ -49,7 +49,8 @@ class Recorder:
         self, kind: str, target: Any, args: Sequence[Any], type: Type | None, detail: Any = None
     ) -> Node:
         name = f"v{len(self.graph.nodes)}"
-        node = self.graph.create_node(kind, target, tuple(args), name=name)
+        node = self.graph.create_node(kind, target, name=name)
+        node.args = tuple(args)  # `create_node` would search them for symbolic sizes, slowly.
         node.meta.update(type=type, detail=detail, origin=self.origin)
         return node
 

@@ -11,6 +11,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from ..errors import CompileError, Diagnostic, InputError
 from ..ports import State
+from ..pytorch.collector import collector_paused
 from ..pytorch.flat import Signature, live_updates, weights_of
 from ..pytorch.graphs import (
     dynamic_shape_of,
@@ -41,6 +42,7 @@ def import_program(program: ExportedProgram) -> bytes:
     return import_with_state(program).bytecode
 
 
+@collector_paused()
 def import_with_state(program: ExportedProgram) -> Imported:
     if not any(map(is_cast, _nodes(program))):
         cause = (

@@ -1,6 +1,5 @@
 """The zip archive that `torch.export.save` writes. Needs no torch, so a wrong file fails fast."""
 
-import gc
 import json
 import textwrap
 import zipfile
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from ..errors import Error, InputError
 from ..files import StrPath, open_input
 from ..options import MAX_FILE_BYTES
+from .collector import collector_paused
 
 _PROGRAM = "models/model.json"
 _SCHEMA_MAJOR = 8  # That of PyTorch 2.6 to 2.13.
@@ -33,11 +33,10 @@ class Archive(NamedTuple):
 
 @contextmanager
 def loading(path: StrPath) -> Iterator[None]:
-    """Blames the file for any failure. The collector, which would rescan each new node, waits."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    """Blames the file for any failure."""
     try:
-        yield
+        with collector_paused():
+            yield
     except Error:
         raise
     except Exception as error:  # Damage may show as any type of error, in zipfile, json or here.
@@ -45,9 +44,6 @@ def loading(path: StrPath) -> Iterator[None]:
         if not isinstance(error, ValueError):
             cause = f"it is malformed ({type(error).__name__}: {cause})"
         raise InputError.in_file(path, f"cannot load the program: {cause}") from None
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextmanager
