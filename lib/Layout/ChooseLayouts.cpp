@@ -16,7 +16,8 @@ struct ChooseLayoutsPass
     if (!npu.isCompiledByVela)
       return false;
     ModuleOp module = getOperation();
-    bool changed = sweepEach(module, npu, {expandDepthwise, hoistAboveConcat});
+    bool changed = sweepEach(
+        module, npu, {expandDepthwise, mergeThinGroups, hoistAboveConcat});
     changed |= replanMovement(module, npu);
     changed |= sweepEach(module, npu, {speedUpConcat, pairThinPixels});
     return changed;

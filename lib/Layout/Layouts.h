@@ -17,6 +17,9 @@ void pairThinPixels(Builder &builder, Operation *op);
 /// them, as plain ones and data movement.
 void expandDepthwise(Builder &builder, Operation *op);
 
+/// Merges the neighbours among the thin convolutions that a concat joins.
+void mergeThinGroups(Builder &builder, Operation *op);
+
 /// Replaces each chain of reshapes, transposes and slices under `root` by the
 /// cheapest passes with the same result. Returns whether it changed anything.
 bool replanMovement(Operation *root, const Target &target);

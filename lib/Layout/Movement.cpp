@@ -145,6 +145,16 @@ private:
     return channels;
   }
 
+  /// A convolution reads a slice where it lies, as each group of a grouped one
+  /// does. A split would save nothing, and read its own input again for each
+  /// part.
+  bool isReadInPlace(Value end) const {
+    const MovementChain &chain = chains.find(end)->second;
+    return !chain.transposes && !chain.slicesBatch &&
+           chain.elementwise.empty() &&
+           llvm::all_of(end.getUsers(), llvm::IsaPred<Conv2DOp>);
+  }
+
   /// The convolution that made `source`, if its chains share out its channels.
   std::optional<Layer> splittableLayer(Value source) {
     auto [entry, isNew] = layers.try_emplace(source);
@@ -155,6 +165,9 @@ private:
           return reader->getNumResults() != 1 ||
                  !chains.contains(reader->getResult(0));
         }))
+      return std::nullopt;
+    if (llvm::all_of(ends[source],
+                     [&](Value end) { return isReadInPlace(end); }))
       return std::nullopt;
     int64_t taken = 0;
     for (Value end : ends[source]) {

@@ -43,6 +43,15 @@ def channel_multiplier(g):
     return depthwise(g, g.input(BYTES, (1, 33, 33, 48)), 2, (2, 2)).q("i8")
 
 
+def grouped(g, groups=8):
+    wide = conv(g.input(BYTES, (1, 28, 28, 64)), weight(g, 64, 1, 1, 64)).q("i8")
+    depth = 64 // groups
+    parts = [wide.slice((0, 0, 0, i * depth), (1, 28, 28, depth)) for i in range(groups)]
+    kernels = [weight(g, depth, 3, 3, depth) for _ in parts]
+    results = [conv(*pair, pad=(1, 1, 1, 1)) for pair in zip(parts, kernels, strict=True)]
+    return concat(results, 3).q("i8")
+
+
 def batch_norm(g):
     gains, offsets = g.rng.normal(size=(2, 1, 1, 1, 64))
     return (g.input(BYTES, (1, 28, 28, 64)) * gains + offsets).q("i8")
@@ -91,6 +100,8 @@ BLOCKS = {
     "inverted_residual": (inverted_residual, 243, 104),
     "ghost": (ghost, 77.7, 42.6),
     "channel_multiplier": (channel_multiplier, 59.4, 35.3),
+    "grouped": (grouped, 81.8, 37.4),
+    "thin_groups": (lambda g: grouped(g, 32), 81.8, 37.4),
     "batch_norm": (batch_norm, 26.8, 13.8),
     "short_norm": (lambda g: norm(g, 1024, 48), 181, 69.9),
     "long_norm": (lambda g: norm(g, 197, 384), 524, 166),

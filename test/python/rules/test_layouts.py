@@ -91,6 +91,21 @@ def test_depthwise_with_few_or_multiplied_channels(storage):
     check(g, targets=NPUS)
 
 
+@pytest.mark.parametrize("groups, depth, channels", [(9, 2, 2), (5, 4, 3), (4, 1, 4), (6, 2, 1)])
+@pytest.mark.parametrize("storage", QUANTS)
+def test_thin_groups(storage, groups, depth, channels):
+    """One group has another activation, and so merges with no neighbour."""
+    g = Graph()
+    x, parts = g.input(QUANTS[storage], (1, 9, 9, groups * depth)), []
+    for group in range(groups):
+        weight = g.weight(i8(g.rng.uniform(0.002, 0.02, channels), axis=0), (channels, 3, 3, depth))
+        part = x.slice((0, 0, 0, group * depth), (1, 9, 9, depth))
+        y = conv(part, weight, g.rng.normal(size=channels), pad=(1, 1, 1, 1), stride=(2, 2))
+        parts.append(y.relu() if group == 2 else y)
+    g.output(concat(parts, 3), storage)
+    check(g, targets=NPUS)
+
+
 @pytest.mark.parametrize("channels", [4, 20, 72])
 @pytest.mark.parametrize("storage", QUANTS)
 def test_a_concat_of_a_tensor_with_other_readers(storage, channels):
