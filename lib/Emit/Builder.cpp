@@ -245,12 +245,20 @@ Codes Builder::slice(Codes a, ArrayRef<int64_t> start, ArrayRef<int64_t> size) {
       a.range};
 }
 
+/// A constant takes flash for each element, so a larger one is made at run
+/// time.
+constexpr int64_t kLargestFilled = 4096;
+
 Codes Builder::broadcast(Codes a, ArrayRef<int64_t> target) {
   Shape multiples;
   for (auto [size, wanted] : llvm::zip(a.shape(), target))
     multiples.push_back(size == 1 && wanted > 1 ? wanted : 1);
   if (countOf(multiples) == 1)
     return a;
+  // Vela runs a tile as one op for each copy.
+  if (isConstantOp(a.value.getDefiningOp()) && a.range.width() == 0 &&
+      countOf(target) <= kLargestFilled)
+    return constant(a.range.lo, target, a.bits());
   return {create<TileOp>(type(target, a.bits()), a.value, shape(multiples)),
           a.range};
 }

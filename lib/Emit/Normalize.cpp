@@ -200,6 +200,9 @@ private:
     // rounded to 2^split, and each of V's three parts to `step`, at half a unit
     // each.
     double units = count * pow2(split) * (split > 0) + 3 * step;
+    // With no mean to take off, only epsilon may be rounded.
+    if (!r && !split && step <= 1)
+      units = 2 * std::abs(std::remainder(epsilon, step));
     bool isCoarseEnough = units / least <= precision;
 
     Codes high = staysNarrow ? sumOfSquares

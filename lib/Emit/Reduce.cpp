@@ -278,9 +278,12 @@ Codes maximumOver(Builder &builder, Codes x, ArrayRef<int64_t> axes) {
     bool poolable = x.bits() <= 16 && axis + 1 == int64_t(x.shape().size()) &&
                     length >= 8 && length <= (length % 16 ? 256 : 4096) &&
                     rows >= 8 && rows <= 1 << 16;
+    // No pool takes int32. Folding it costs as much as summing it by halves.
+    bool foldsFaster = costs.halvedSum < costs.reduceMax &&
+                       rows >= kChannelGroup && length >= kChannelGroup;
     if (poolable && costs.pooledMax < costs.reduceMax)
       x = pooledMaximum(builder, x);
-    else if (x.bits() == 32 && !builder.target.hasWideExtrema)
+    else if (x.bits() == 32 && (foldsFaster || !builder.target.hasWideExtrema))
       x = byHalves(builder, x, axis, &Builder::maximum);
     else
       x.value = builder.reduce<tosa::ReduceMaxOp>(x.value, axis);

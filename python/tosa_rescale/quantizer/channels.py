@@ -23,6 +23,7 @@ from .ops import (
     named,
 )
 
+CHANNEL_NORMS = named("layer_norm rms_norm")
 _RECTIFIERS = named("relu leaky_relu prelu")
 # Their upper limit is not scaled. That is exact for a channel that stays below it, or has gain 1.
 CAPPED_RECTIFIERS = named("relu6 hardtanh")
@@ -32,8 +33,8 @@ _WINDOWS_2D = named(
 )
 # These commute with an offset too. An average pool does not, since it may pad with zeros.
 _AFFINE_STEPS = named(
-    "add sub reshape permute mean amax slice max_pool1d max_pool2d adaptive_avg_pool1d"
-    " adaptive_avg_pool2d upsample_nearest1d upsample_nearest2d upsample_bilinear2d"
+    "add sub reshape squeeze unsqueeze permute mean amax slice select max_pool1d max_pool2d"
+    " adaptive_avg_pool1d adaptive_avg_pool2d upsample_nearest1d upsample_nearest2d upsample_bilinear2d"
 )
 
 
@@ -58,13 +59,13 @@ class ChannelSet:
             all(op_of(step) in _AFFINE_STEPS for step in steps)
             and all(op_of(writer) is not aten.rms_norm for writer in self.writers)
             and all(constant_of(bias) is not None for bias in biases)
-            and not any(map(_pads, self.readers))
+            and not any(map(pads, self.readers))
         )
 
 
 def parameters_of(node: Node) -> tuple[int, int]:
     """The positions of a layer's or a norm's weights and bias among its arguments."""
-    return (2, 3) if op_of(node) in (aten.layer_norm, aten.rms_norm) else (1, 2)
+    return (2, 3) if op_of(node) in CHANNEL_NORMS else (1, 2)
 
 
 def is_depthwise(node: Node) -> bool:
@@ -83,7 +84,7 @@ def find_gain_sets(module: GraphModule, layers: Collection[Node]) -> list[Channe
     for node in walk(module):
         if node not in tried and (axis := _written_axis(node, layers)) is not None:
             channels = ChannelSet({node: axis})
-            if _grow(channels, _GainRules(layers)) and taken.isdisjoint(channels.axes):
+            if grow(channels, GainRules(layers)) and taken.isdisjoint(channels.axes):
                 found.append(channels)
                 taken.update(channels.axes)
             tried.update(channels.axes)
@@ -93,18 +94,18 @@ def find_gain_sets(module: GraphModule, layers: Collection[Node]) -> list[Channe
 def gain_set_after(function: Node, axis: int, layers: Collection[Node]) -> ChannelSet | None:
     """The set that would have the gains, if the function's table could apply some."""
     channels = ChannelSet({function: axis})
-    is_closed = _grow(channels, _GainRules(layers, function)) and channels.writers == [function]
+    is_closed = grow(channels, GainRules(layers, function)) and channels.writers == [function]
     is_capped = any(op_of(x) in CAPPED_RECTIFIERS for x in channels.axes if x is not function)
     return channels if is_closed and not is_capped else None
 
 
 def order_set_of(layer: Node, layers: Collection[Node]) -> ChannelSet | None:
     channels = ChannelSet({layer: channel_axis(layer)})
-    return channels if _grow(channels, _OrderRules(layers)) else None
+    return channels if grow(channels, _OrderRules(layers)) else None
 
 
 @dataclass(frozen=True)
-class _GainRules:
+class GainRules:
     layers: Collection[Node]
     table: Node | None = None
 
@@ -130,7 +131,7 @@ class _GainRules:
         return all(sum(x in members for x in product.args) == 1 for product in products)
 
 
-class _OrderRules(_GainRules):
+class _OrderRules(GainRules):
     def writes(self, node: Node, axis: int) -> bool:
         return node in self.layers and groups_of(node) == 1 and channel_axis(node) == axis
 
@@ -156,14 +157,14 @@ class _OrderRules(_GainRules):
 def _written_axis(node: Node, layers: Collection[Node]) -> int | None:
     if node in layers:
         return channel_axis(node)
-    if op_of(node) not in (aten.layer_norm, aten.rms_norm):
+    if op_of(node) not in CHANNEL_NORMS:
         return None
     gain, offset = constant_of(argument_of(node, 2)), argument_of(node, 3)
     has_own_offset = not isinstance(offset, Node) or constant_of(offset) is not None
     return -1 if gain is not None and gain.dim() == 1 and has_own_offset else None
 
 
-def _grow(channels: ChannelSet, rules: _GainRules) -> bool:
+def grow(channels: ChannelSet, rules: GainRules) -> bool:
     """Adds all that must change with the set's first tensor. False if something cannot."""
     axes, pending = channels.axes, list(channels.axes)
     while pending:
@@ -190,7 +191,7 @@ def _grow(channels: ChannelSet, rules: _GainRules) -> bool:
     return rules.is_consistent(axes)
 
 
-def _axis_before(node: Node, operand: Node, axis: int, rules: _GainRules) -> int | None:
+def _axis_before(node: Node, operand: Node, axis: int, rules: GainRules) -> int | None:
     is_tensor = isinstance(operand.meta.get("val"), Tensor)
     candidates = range(-len(shape_of(operand)), 0) if is_tensor else ()
     return next((x for x in candidates if rules.axis_after(node, operand, x) == axis), None)
@@ -208,14 +209,15 @@ def _axis_after(node: Node, operand: Node, axis: int) -> int | None:
         moved = axis
     elif node.args[0] is not operand or len(variable_inputs(node)) > 1:
         return None
-    elif op is aten.reshape:
+    elif op in (aten.reshape, aten.squeeze, aten.unsqueeze):
         ends = (x for x in range(-len(after), 0) if after[x:].numel() == before[axis:].numel())
         moved = next((x for x in ends if after[x] == before[axis]), None)
     elif op is aten.permute:
         moved = [x % len(before) for x in argument_of(node, 1)].index(axis % len(before))
         moved -= len(before)
-    elif op in (aten.mean, aten.amax):
-        reduced = [x % len(before) - len(before) for x in argument_of(node, 1) or ()]
+    elif op in (aten.mean, aten.amax, aten.select):
+        axes = [argument_of(node, 1)] if op is aten.select else argument_of(node, 1) or ()
+        reduced = [x % len(before) - len(before) for x in axes]
         dropped = sum(x > axis for x in reduced) if len(after) < len(before) else 0
         moved = axis + dropped if reduced and axis not in reduced else None
     elif _keeps_channels(node, axis):
@@ -234,7 +236,7 @@ def _keeps_channels(node: Node, axis: int) -> bool:
     return op in _RECTIFIERS or op is aten.slice
 
 
-def _pads(layer: Node) -> bool:
+def pads(layer: Node) -> bool:
     padding = argument_of(layer, 4)
     if padding == "same":
         return shape_of(argument_of(layer, 1))[2:].numel() > 1

@@ -87,6 +87,12 @@ def replace(node: Node, replacement: Node) -> None:
     node.graph.erase_node(node)
 
 
+def set_operand(layer: Node, index: int, value: Tensor) -> None:
+    """Gives the layer new weights or, at index 2, a new bias."""
+    name = f"{layer.name}_{'bias' if index == 2 else 'weight'}"
+    replace(argument_of(layer, index), add_constant(layer, value, name))
+
+
 def copy_of(module: GraphModule, copies: dict[Node, Node]) -> GraphModule:
     """A copy that shares only the constants' memory. `copies` receives each node's copy."""
     graph, attributes = Graph(), {}

@@ -25,6 +25,7 @@ from .options import Options
 from .overrides import outermost_first
 from .plan import Plan
 from .ranges import Layout, choose_ranges, lay_out
+from .rotation import rotate_streams
 from .sensitivity import LONGEST_CLIP, backward_passes, in_float
 from .simulation import noise_of, noise_ratio, rounding_of
 from .weights import layers_by_weight, round_weights
@@ -93,6 +94,9 @@ def improve(draft: Draft, splits: Set[str], options: Options) -> Draft:
         return draft._replace(plan=plan), noise
 
     if (plain_noise := noise_in(draft)) > trial.negligible:
+        rotated = _with_rotation(draft, splits, trial)
+        if rotated and _is_better(new_noise := noise_in(rotated), plain_noise):
+            draft, plain_noise = rotated, new_noise
         grouped = _with_groups(draft, splits, trial, options)
         best, noise = (grouped, noise_in(grouped)) if grouped else (draft, plain_noise)
         gained = _with_gains(best, splits, trial, options)
@@ -113,6 +117,15 @@ def _with_groups(draft: Draft, splits: Set[str], trial: Trial, options: Options)
     model = group_channels(
         draft.model, draft.layout, draft.plan.choices, layers, trial.fitted, target
     )
+    return _recalibrated(model, splits)
+
+
+def _with_rotation(draft: Draft, splits: Set[str], trial: Trial) -> Draft | None:
+    model = rotate_streams(draft.model, _scalable_layers(draft.model), trial.fitted)
+    return _recalibrated(model, splits)
+
+
+def _recalibrated(model: Model | None, splits: Set[str]) -> Draft | None:
     if model is None:
         return None
     observations, _ = calibrate(model.module, model.numbered(model.recordings))

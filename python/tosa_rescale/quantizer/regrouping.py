@@ -19,8 +19,8 @@ from .editing import (
     constant_of,
     example,
     grouped,
-    replace,
     rewrite,
+    set_operand,
     shape_of,
 )
 from .gains import by_weight
@@ -49,9 +49,9 @@ def reorder(channels: ChannelSet, order: Tensor) -> None:
         node.meta[REGROUPED] = True
         if node in channels.writers or is_depthwise(node):
             for index in (1, 2):
-                _set_operand(node, index, operand_of(node, index, {})[order])
+                set_operand(node, index, operand_of(node, index, {})[order])
     for reader in channels.readers:
-        _set_operand(reader, 1, operand_of(reader, 1, {})[:, order])
+        set_operand(reader, 1, operand_of(reader, 1, {})[:, order])
 
 
 def split(functions: Mapping[Function, tuple[list[int], list[float]]]) -> None:
@@ -60,7 +60,7 @@ def split(functions: Mapping[Function, tuple[list[int], list[float]]]) -> None:
         by_channel = torch.tensor(gains).repeat_interleave(torch.tensor(borders).diff())
         for reader in function.readers.readers:
             weight = operand_of(reader, 1, {})
-            _set_operand(reader, 1, weight / by_weight(reader, weight, by_channel))
+            set_operand(reader, 1, weight / by_weight(reader, weight, by_channel))
     for function, (borders, gains) in functions.items():
         layer, last = function.layer, function.steps[-1]
         spans = itertools.pairwise(borders)
@@ -93,7 +93,7 @@ def _add_group(function: Function, index: int, start: int, end: int, gain: float
         )
     part = copies[layer]
     for position in (1, 2):
-        _set_operand(part, position, operand_of(layer, position, {})[start:end].clone())
+        set_operand(part, position, operand_of(layer, position, {})[start:end].clone())
     if is_depthwise(layer):
         operand = add_step(part, aten.slice.Tensor, argument_of(layer, 0), axis, start, end)
         operand.meta[REGROUPED] = True
@@ -103,8 +103,3 @@ def _add_group(function: Function, index: int, start: int, end: int, gain: float
         result = add_call(last, result, aten.mul.Tensor, result, gain, name=f"{result.name}_gain")
     result.meta[REGROUPED] = True
     return result
-
-
-def _set_operand(layer: Node, index: int, value: Tensor) -> None:
-    old = argument_of(layer, index)
-    replace(old, add_constant(layer, value, f"{layer.name}_{'weight' if index == 1 else 'bias'}"))
