@@ -38,6 +38,7 @@ OPS = {
     "convolution": Op(lambda: nn.Conv2d(64, 64, 3, padding=1), (IMAGE,), 64 * 9),
     "depthwise": Op(lambda: nn.Conv2d(64, 64, 3, padding=1, groups=64), (IMAGE,), 9),
     "matmul": Op(lambda: torch.matmul, (TOKENS, TOKENS), TOKENS[-1]),
+    "vector": Op(lambda: nn.Linear(512, 512), ((1, 512),), 512),
 }
 
 

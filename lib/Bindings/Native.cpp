@@ -144,7 +144,8 @@ json::Object describe(const qdq::OpCosts &costs) {
                       {"normalization", costs.normalization},
                       {"convolution", costs.convolution},
                       {"depthwise", costs.depthwise},
-                      {"matmul", costs.matmul}};
+                      {"matmul", costs.matmul},
+                      {"vector", costs.vector}};
 }
 
 /// The part of the table of targets that Python reads.

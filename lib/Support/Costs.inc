@@ -35,6 +35,7 @@ constexpr Measured kEthosU55{
         .convolution = 0.00821,
         .depthwise = 0.0878,
         .matmul = 1.01,
+        .vector = 1.02,
     },
     .int16 = {
         .add = 1.5,
@@ -44,6 +45,7 @@ constexpr Measured kEthosU55{
         .convolution = 0.0179,
         .depthwise = 0.311,
         .matmul = 4.21,
+        .vector = 1.03,
     },
 };
 
@@ -82,6 +84,7 @@ constexpr Measured kEthosU85{
         .convolution = 0.00528,
         .depthwise = 0.0466,
         .matmul = 0.00891,
+        .vector = 0.0792,
     },
     .int16 = {
         .add = 0.25,
@@ -91,5 +94,6 @@ constexpr Measured kEthosU85{
         .convolution = 0.00875,
         .depthwise = 0.115,
         .matmul = 0.0333,
+        .vector = 0.314,
     },
 };

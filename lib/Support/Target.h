@@ -44,8 +44,8 @@ struct Costs {
 struct OpCosts {
   /// For each element.
   double add = 0, function = 0, softmax = 0, normalization = 0;
-  /// For each product.
-  double convolution = 0, depthwise = 0, matmul = 0;
+  /// For each product. `vector` is a layer of one row or pixel.
+  double convolution = 0, depthwise = 0, matmul = 0, vector = 0;
 };
 
 /// An Ethos-U stores and computes channels in groups of this many.

@@ -14,7 +14,7 @@ from .errors import CompileError, Diagnostic, Error, InputError
 
 @dataclass(frozen=True)
 class OpCosts:
-    """Vela's cycles for each element; for the last three, for each product."""
+    """Vela's cycles for each element; for the last four, for each product."""
 
     add: float
     function: float
@@ -23,6 +23,7 @@ class OpCosts:
     convolution: float
     depthwise: float
     matmul: float
+    vector: float  # A layer of one row or pixel.
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,13 @@ from ..api import compile
 from ..arm.vela import estimate
 from ..errors import CompileError, InputError
 from ..native import TARGETS
-from .costs import best_within, int8_cycles, widening_cost
+from .costs import int8_cycles
 from .model import Model
 from .placement import Site
 from .plan import Plan
 from .search import hardest_clips, rank_sites
 from .simulation import noise_of
+from .widening import Prices
 
 # Whose cycles stand for those of plain TOSA, as in the table of costs.
 _STAND_IN = "ethos-u85"
@@ -59,24 +60,24 @@ def widen_within_budget(
         )
     noise = noise_of(model, plan, model.recordings)
     excess = (noise / noise.max()).nan_to_num(1) if noise.numel() else noise
-    ranked = rank_sites(model, plan, free, TARGETS[target], hardest_clips(model, excess), excess)
-    costs = {site: widening_cost(site, TARGETS[target]) for site in ranked}
+    prices = Prices(plan.choices, TARGETS[target])
     in_table = int8_cycles(model.module, TARGETS[target])
     fits, too_slow = _Point(0, least), None
     allowance = (max_slowdown - least / narrowest) * in_table
+    clips = hardest_clips(model, excess)
+    ranked = rank_sites(model, plan, free, prices, allowance, clips, excess)
     measured = {plan.wide: least}
     candidates = [plan]
     for _ in range(_MOST_MEASUREMENTS):
-        trial = plan.widened(best_within(costs, allowance))
+        trial = plan.widened(prices.best_within(ranked, allowance, plan.wide))
         if trial.wide not in measured:
             measured[trial.wide] = measure(trial)
             candidates += [trial] if measured[trial.wide] <= budget else []
         point = _Point(allowance, measured[trial.wide])
         fits, too_slow = (point, too_slow) if point.cycles <= budget else (fits, point)
-        if fits.cycles > _NEARLY_ALL * budget or fits.allowance >= sum(costs.values()):
+        if fits.cycles > _NEARLY_ALL * budget or fits.allowance >= prices.total(ranked):
             break
         allowance = _next_allowance(fits, too_slow, least, budget)
-    clips = hardest_clips(model, excess)
     return min(candidates, key=lambda x: float(noise_of(model, x, clips).sum()))
 
 

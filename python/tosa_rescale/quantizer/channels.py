@@ -34,7 +34,8 @@ _WINDOWS_2D = named(
 # These commute with an offset too. An average pool does not, since it may pad with zeros.
 _AFFINE_STEPS = named(
     "add sub reshape squeeze unsqueeze permute mean amax slice select max_pool1d max_pool2d"
-    " adaptive_avg_pool1d adaptive_avg_pool2d upsample_nearest1d upsample_nearest2d upsample_bilinear2d"
+    " adaptive_avg_pool1d adaptive_avg_pool2d upsample_nearest1d upsample_nearest2d"
+    " upsample_bilinear2d"
 )
 
 

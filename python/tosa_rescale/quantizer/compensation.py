@@ -11,37 +11,43 @@ from torch import Tensor
 
 from .layer_inputs import as_blocks, from_blocks
 
-# The covariance is drawn towards its diagonal, or errors would be moved to directions that the few
-# samples happened not to show. The second term counts the weights for each patch that was seen.
-_LEAST_DAMPING, _DAMPING_PER_UNSEEN, _MOST_DAMPING = 0.01, 0.25, 1.0
-# An input that never varied may yet do so: by this share of the mean variance.
-_LEAST_VARIANCE = 1e-3
 _COLUMNS_AT_ONCE = 64
 _LONGEST_SHORT_ROW = 64
 _SCALE_FACTORS = torch.linspace(1, 1.125, 16)
+# A row that its codes miss by more than this factor has next to no effect on its typical inputs.
+_LARGEST_REFIT = 1.5
 
 
 def compensated_codes(
-    steps: Tensor, covariance: Tensor, patches: int, limit: int
+    steps: Tensor, covariance: Tensor, taps: int, limit: int
 ) -> tuple[Tensor, Tensor]:
     """The codes for `steps`, and for each row a factor on its scale.
 
     `steps` has the weights in units of their scales, as [groups, rows, length]. A short row has few
     errors to cancel, so several scales are tried for it, of which some happen to fit far better.
     """
-    covariance = _damped(covariance, patches)
     if steps.shape[-1] > _LONGEST_SHORT_ROW:
-        return _round_in_turn(steps, covariance, limit), torch.ones(steps.shape[:2])
+        return _round_in_turn(steps, covariance, taps, limit), torch.ones(steps.shape[:2])
     factors = _SCALE_FACTORS.view(-1, 1, 1)
     trials = steps[:, None] / factors
-    codes = _round_in_turn(trials.flatten(1, 2), covariance, limit).view_as(trials)
+    codes = _round_in_turn(trials.flatten(1, 2), covariance, taps, limit).view_as(trials)
     errors = (trials - codes) * factors
     best = (errors @ covariance.float()[:, None] * errors).sum(-1).argmin(1)
     return codes.take_along_dim(best[:, None, :, None], 1)[:, 0], _SCALE_FACTORS[best]
 
 
-def _round_in_turn(steps: Tensor, covariance: Tensor, limit: int) -> Tensor:
-    blocks = as_blocks(steps)
+def unbiased_factors(steps: Tensor, codes: Tensor, covariance: Tensor, taps: int) -> Tensor:
+    """The factors on the scales with which each row's error is uncorrelated with its result.
+
+    Clipping makes all results a little too small, and that adds up from layer to layer.
+    """
+    responses = from_blocks(as_blocks(steps, taps) @ covariance.float(), steps.shape)
+    factors = (responses * steps).sum(-1) / (responses * codes).sum(-1)
+    return factors.nan_to_num(1, 1, 1).clamp(1 / _LARGEST_REFIT, _LARGEST_REFIT)
+
+
+def _round_in_turn(steps: Tensor, covariance: Tensor, taps: int, limit: int) -> Tensor:
+    blocks = as_blocks(steps, taps)
     order, feedback = _factor(covariance)
     order = order[:, None, :].expand_as(blocks)
     # With the columns first, each is contiguous.
@@ -58,14 +64,6 @@ def _round_in_turn(steps: Tensor, covariance: Tensor, limit: int) -> Tensor:
             wanted[column + 1 : end].addcmul_(feedback[column, column + 1 : end], error)
     codes = torch.empty_like(blocks).scatter_(2, order, wanted.permute(1, 2, 0))
     return from_blocks(codes, steps.shape)
-
-
-def _damped(covariance: Tensor, patches: int) -> Tensor:
-    covariance = covariance.double().nan_to_num(0, 0, 0)
-    variances = covariance.diagonal(dim1=1, dim2=2).clamp(min=0)
-    damping = _LEAST_DAMPING + _DAMPING_PER_UNSEEN * covariance.shape[-1] / patches
-    floor = _LEAST_VARIANCE * variances.mean(1, keepdim=True)
-    return covariance + torch.diag_embed(min(damping, _MOST_DAMPING) * variances + floor)
 
 
 def _factor(covariance: Tensor) -> tuple[Tensor, Tensor]:

@@ -62,7 +62,7 @@ def group_channels(
     target: Target,
 ) -> Model | None:
     """A model with an equivalent graph, or None if no function is worth splitting."""
-    families = _families(model, layout, layers)
+    families = families_of(model, layout, layers)
     functions = [function for _, family in families for function in family]
     axes = {f.layer: channel_axis(f.layer) for f in functions}
     axes |= {node: axis for f in functions for node, axis in f.readers.axes.items()}
@@ -95,7 +95,7 @@ def group_channels(
     return replace(model, module=module, measured=[copies[node] for node in model.measured])
 
 
-def _families(
+def families_of(
     model: Model, layout: Layout, layers: Collection[Node]
 ) -> list[tuple[ChannelSet, list[Function]]]:
     """The functions that can be split, by the tensors with which they share an order."""

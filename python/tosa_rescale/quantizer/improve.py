@@ -22,10 +22,13 @@ from .layer_inputs import gather_inputs
 from .model import Clip, Model, spread, windows
 from .ops import TRANSPOSED_CONVOLUTIONS
 from .options import Options
+from .outliers import take_outliers_apart
 from .overrides import outermost_first
 from .plan import Plan
 from .ranges import Layout, choose_ranges, lay_out
+from .refitting import refit_weights
 from .rotation import rotate_streams
+from .search import likely_wide
 from .sensitivity import LONGEST_CLIP, backward_passes, in_float
 from .simulation import noise_of, noise_ratio, rounding_of
 from .weights import layers_by_weight, round_weights
@@ -35,7 +38,7 @@ _HELD_OUT_EVERY = 4
 _MOST_FITTED, _MOST_HELD_OUT = 48, 16
 # A step must lower the noise by this much, and is not tried on noise this far below the target.
 _LEAST_GAIN_DB, _NEGLIGIBLE_DB = 0.1, 20.0
-_CLEAR_GAIN_DB = 6.0
+_CLEAR_GAIN_DB, _RUINED_DB = 6.0, 6.0
 
 
 class Draft(NamedTuple):
@@ -100,16 +103,38 @@ def improve(draft: Draft, splits: Set[str], options: Options) -> Draft:
         grouped = _with_groups(draft, splits, trial, options)
         best, noise = (grouped, noise_in(grouped)) if grouped else (draft, plain_noise)
         gained = _with_gains(best, splits, trial, options)
-        if gained and _is_better(new_noise := noise_in(gained), noise):
+        # Before their ranges are chosen, a few bad ones can hide what these steps have gained.
+        is_hidden = noise > noise_ratio(_RUINED_DB)
+        if gained and (_is_better(new_noise := noise_in(gained), noise) or is_hidden):
             best, noise = gained, new_noise
-        # Before their ranges are chosen, a few bad ones can hide what the groups have gained.
-        is_in_doubt = grouped and noise > plain_noise * noise_ratio(_CLEAR_GAIN_DB)
+        is_in_doubt = (grouped or is_hidden) and noise > plain_noise * noise_ratio(_CLEAR_GAIN_DB)
         best, noise = clipped(best, noise)
         if is_in_doubt:
             plain, plain_noise = clipped(draft, plain_noise)
             best = best if _is_better(noise, plain_noise) else plain
-        draft = best
+        is_widened = options.activations == "auto" and noise > noise_ratio(options.target_sqnr)
+        draft = (is_widened and _with_outliers_apart(draft, best, splits, trial, options)) or best
     return draft._replace(plan=_with_rounded_weights(draft, trial, options))
+
+
+def _with_outliers_apart(
+    draft: Draft, rival: Draft, splits: Set[str], trial: Trial, options: Options
+) -> Draft | None:
+    """None unless it beats the rival once both are widened: in int8 alone it gains little."""
+
+    def widened(draft: Draft) -> Plan:
+        return draft.plan.widened(likely_wide(draft.model, draft.plan, trial.fitted, options))
+
+    layers, costs = _scalable_layers(draft.model), TARGETS[options.target].int8_costs
+    model = take_outliers_apart(draft.model, draft.layout, layers, trial.fitted, costs)
+    if not (apart := _recalibrated(model, splits)):
+        return None
+    apart = _with_gains(apart, splits, trial, options) or apart
+    apart = apart._replace(plan=widened(apart))
+    plan, noise = _with_clipping(apart, trial, trial.noise(apart.model, apart.plan))
+    if not _is_better(noise, trial.noise(rival.model, widened(rival))):
+        return None
+    return apart._replace(plan=replace(plan, wide=frozenset()))
 
 
 def _with_groups(draft: Draft, splits: Set[str], trial: Trial, options: Options) -> Draft | None:
@@ -184,7 +209,12 @@ def _with_rounded_weights(draft: Draft, trial: Trial, options: Options) -> Plan:
     if (noise := noise_of_weights(nearest)) <= trial.negligible:
         return nearest
     compensated = rounded(compensate=True)
-    return compensated if _is_better(noise_of_weights(compensated), noise) else nearest
+    if not _is_better(new_noise := noise_of_weights(compensated), noise):
+        return nearest
+    refitted = refit_weights(model, compensated, inputs.keys() & narrow, trial.fitted)
+    if refitted and _is_better(noise_of_weights(refitted), new_noise):
+        return refitted
+    return compensated
 
 
 def with_corrected_biases(model: Model, plan: Plan, options: Options) -> Plan:

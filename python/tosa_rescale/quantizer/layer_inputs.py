@@ -19,6 +19,12 @@ from .ops import TRANSPOSED_CONVOLUTIONS, aten, groups_of
 _LONGEST_BLOCK = 1152
 # A frame gives twice as many patches as they have elements, within these limits.
 _FEWEST_PATCHES, _MOST_PATCHES = 96, 384
+# With fewer patches for each element than this, only the separable part of a covariance is used.
+_PATCHES_TO_TRUST = 8
+# Each variance gains these shares of itself and of the mean: an input that never varied may yet.
+_LEAST_DAMPING, _LEAST_VARIANCE = 0.01, 1e-3
+# With no more patches than channels, it gains all of itself and this share of the mean.
+_VARIANCE_IF_UNSEEN = 0.1
 
 
 @dataclass
@@ -29,6 +35,7 @@ class LayerInput:
     """
 
     total: Tensor
+    taps: int  # The elements of a patch that come from one channel.
     frames: int = 0
     patch_total: Tensor | None = None
     products: Tensor | None = None
@@ -39,19 +46,46 @@ class LayerInput:
         return self.total / self.frames
 
     def covariance(self) -> Tensor | None:
-        """The bias makes up for the mean, so only the variation about it counts."""
+        """Of each block, as far as it holds for unseen data. The bias makes up for the mean."""
         if self.products is None or self.patch_total is None:
             return None
         mean = self.patch_total / self.patches
-        return self.products / self.patches - mean[:, :, None] * mean[:, None, :]
+        seen = self.products / self.patches - mean[:, :, None] * mean[:, None, :]
+        seen = seen.double().nan_to_num(0, 0, 0)
+        doubt = min(_PATCHES_TO_TRUST * seen.shape[-1] / self.patches, 1)
+        return _damped(seen.lerp(self._separable(seen), doubt), _LEAST_DAMPING, _LEAST_VARIANCE)
+
+    def _separable(self, covariance: Tensor) -> Tensor:
+        """The Kronecker product of the channels' and the taps' covariances.
+
+        It has far fewer unknowns. With the whole, errors would be moved to directions that the few
+        samples happened not to show.
+        """
+        channels = covariance.shape[-1] // self.taps
+        by_tap = covariance.view(-1, channels, self.taps, channels, self.taps)
+        of_channels, of_taps = (
+            torch.einsum("bctdt->bcd", by_tap),
+            torch.einsum("bcsct->bst", by_tap),
+        )
+        of_taps = (of_taps / torch.einsum("btt->b", of_taps)[:, None, None]).nan_to_num(0, 0, 0)
+        unseen = min(channels / self.patches, 1)
+        of_channels = _damped(of_channels, unseen, unseen * _VARIANCE_IF_UNSEEN)
+        return torch.einsum("bcd,bst->bcsdt", of_channels, of_taps).reshape_as(covariance)
 
     def add_patches(self, patches: Tensor) -> None:
+        patches = as_blocks(patches, self.taps)
         if self.products is None or self.patch_total is None:
             self.patch_total, self.products = patches.sum(1), patches.mT @ patches
         else:
             self.patch_total += patches.sum(1)
             self.products.baddbmm_(patches.mT, patches)
         self.patches += patches.shape[1]
+
+
+def _damped(covariance: Tensor, share_of_own: float, share_of_mean: float) -> Tensor:
+    variances = covariance.diagonal(dim1=1, dim2=2).clamp(min=0)
+    added = share_of_own * variances + share_of_mean * variances.mean(1, keepdim=True)
+    return covariance + torch.diag_embed(added)
 
 
 def gather_inputs(
@@ -65,12 +99,11 @@ def gather_inputs(
         value = constants.get(node, value)
         for layer in (x for x in node.users if x in layers and x.args[0] is node):
             if layer not in found:
-                found[layer] = LayerInput(torch.zeros_like(value))
+                found[layer] = LayerInput(torch.zeros_like(value), taps_of(layer))
             found[layer].total += value
             found[layer].frames += 1
             if op_of(layer) not in TRANSPOSED_CONVOLUTIONS:
-                patches = _some_patches(layer, value, generator)
-                found[layer].add_patches(as_blocks(patches.transpose(0, 1)))
+                found[layer].add_patches(some_patches(layer, value, generator))
         return value
 
     for _, frame in model.numbered(clips):
@@ -78,10 +111,16 @@ def gather_inputs(
     return found
 
 
-def as_blocks(rows: Tensor) -> Tensor:
-    """[groups, rows, length] as [groups * blocks, rows, block length], padded with zeros."""
-    count = math.ceil(rows.shape[-1] / _LONGEST_BLOCK)
-    padded = functional.pad(rows, (0, -rows.shape[-1] % count))
+def taps_of(layer: Node) -> int:
+    """A kernel that no block can hold counts as so many channels."""
+    taps = shape_of(argument_of(layer, 1))[2:].numel()
+    return taps if taps <= _LONGEST_BLOCK else 1
+
+
+def as_blocks(rows: Tensor, taps: int) -> Tensor:
+    """[groups, rows, length] as [groups * blocks, rows, block length], of whole channels."""
+    count = math.ceil(rows.shape[-1] / (_LONGEST_BLOCK // taps * taps))
+    padded = functional.pad(rows, (0, -rows.shape[-1] % (count * taps)))
     return padded.reshape(*rows.shape[:2], count, -1).transpose(1, 2).flatten(0, 1)
 
 
@@ -90,8 +129,8 @@ def from_blocks(blocks: Tensor, shape: torch.Size) -> Tensor:
     return rows[..., : shape[-1]]
 
 
-def _some_patches(layer: Node, value: Tensor, generator: torch.Generator) -> Tensor:
-    """As [patch, group, element], from places drawn at random."""
+def some_patches(layer: Node, value: Tensor, generator: torch.Generator) -> Tensor:
+    """As [group, patch, element], from places drawn at random."""
     is_linear = op_of(layer) is aten.linear
     windows = value.reshape(-1, value.shape[-1]) if is_linear else _windows(layer, value)
     places = windows.shape[: max(windows.dim() // 2, 1)]
@@ -100,7 +139,7 @@ def _some_patches(layer: Node, value: Tensor, generator: torch.Generator) -> Ten
     )
     drawn = torch.randperm(places.numel(), generator=generator)[:count]
     patches = windows[torch.unravel_index(drawn, places)]
-    return patches.reshape(len(drawn), groups_of(layer), -1)
+    return patches.reshape(len(drawn), groups_of(layer), -1).transpose(0, 1)
 
 
 def _windows(layer: Node, value: Tensor) -> Tensor:

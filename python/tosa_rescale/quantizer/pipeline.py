@@ -1,6 +1,7 @@
 """The stages, in order: prepare, calibrate, improve, plan and convert."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from torch.export import ExportedProgram
@@ -113,7 +114,8 @@ def _choose_widths(
         return widen_within_budget(model, plan, free, options.target, budget, export), []
     if not free:
         return plan, []
-    plan, stopped_short = widen_to_target(model, plan, free, options)
+    finish = partial(with_corrected_biases, model, options=options)
+    plan, stopped_short = widen_to_target(model, plan, free, options, finish)
     return plan, [] if stopped_short else free
 
 

@@ -1,7 +1,7 @@
-"""The edits of the graph that `groups` decides on."""
+"""The edits of the graph that `groups` and `outliers` decide on."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -73,24 +73,52 @@ def split(functions: Mapping[Function, tuple[list[int], list[float]]]) -> None:
         graph.eliminate_dead_code()
 
 
+def split_through_readers(functions: Sequence[Function], border: int) -> None:
+    """Cuts each function in two groups, and each of its readers in two layers that are added."""
+    for function in reversed(functions):  # One's reader may be the layer of a later one.
+        spans = [(0, border), (border, shape_of(function.layer)[channel_axis(function.layer)])]
+        parts = [_add_group(function, index, *span, 1) for index, span in enumerate(spans)]
+        for reader in list(function.steps[-1].users):
+            terms = [_add_copy(reader, reader, index, {}) for index in range(len(parts))]
+            for term, part, span in zip(terms, parts, spans, strict=True):
+                term.update_arg(0, part)
+                term.meta[REGROUPED] = True
+                set_operand(term, 1, operand_of(reader, 1, {})[:, slice(*span)].clone())
+            set_operand(terms[0], 2, torch.zeros_like(operand_of(reader, 2, {})))
+            rewrite(reader, aten.add.Tensor, *terms)
+        function.layer.graph.eliminate_dead_code()
+
+
+def give_own_copy(node: Node, users: Sequence[Node]) -> None:
+    copy = _add_copy(node, node, 0, {})
+    copy.meta[REGROUPED] = True
+    for user in users:
+        user.replace_input_with(node, copy)
+
+
+def _add_copy(before: Node, node: Node, index: int, copies: Mapping[Node, Node]) -> Node:
+    """It has constants of its own, reads the `copies` of other operands, and keeps the names."""
+
+    def copy_of_operand(operand: Node) -> Node:
+        if (value := constant_of(operand)) is None:
+            return copies.get(operand, operand)
+        return add_constant(before, value, "part")
+
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), copy_of_operand)
+    copy = add_call(before, node, node.target, *args, name=grouped(node.name, index))
+    copy.kwargs = kwargs
+    add_module_paths(copy, [*node.meta.get("more_modules", []), node.name, origin_of(node).name])
+    return copy
+
+
 def _add_group(function: Function, index: int, start: int, end: int, gain: float) -> Node:
     layer, last = function.layer, function.steps[-1]
     axis, shape = channel_axis(layer), list(shape_of(layer))
     shape[axis] = end - start
     copies: dict[Node, Node] = {}
-
-    def copy_of_operand(operand: Node) -> Node:
-        value = constant_of(operand)
-        return copies.get(operand, operand) if value is None else add_constant(last, value, "part")
-
     for node in (layer, *function.steps):
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), copy_of_operand)
-        copy = add_call(last, node, node.target, *args, name=grouped(node.name, index))
-        copy.kwargs, copies[node] = kwargs, copy
+        copy = copies[node] = _add_copy(last, node, index, copies)
         copy.meta |= {"val": example(tuple(shape), node.meta["val"].dtype), REGROUPED: True}
-        add_module_paths(
-            copy, [*node.meta.get("more_modules", []), node.name, origin_of(node).name]
-        )
     part = copies[layer]
     for position in (1, 2):
         set_operand(part, position, operand_of(layer, position, {})[start:end].clone())

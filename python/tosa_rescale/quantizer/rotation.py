@@ -71,5 +71,6 @@ def _spreading(moment: Tensor) -> Tensor:
     steps = torch.arange(count, dtype=torch.float64)
     dealt = torch.randperm(count, generator=torch.Generator().manual_seed(0))
     angles = 2 * torch.pi / count * steps.outer(steps[dealt])
+    hartley: Tensor = (angles.cos() + angles.sin()) / count**0.5
     directions: Tensor = torch.linalg.eigh(moment.double()).eigenvectors
-    return ((angles.cos() + angles.sin()) / count**0.5 @ directions.T).float()
+    return (hartley @ directions.T).float()

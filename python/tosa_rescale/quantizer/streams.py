@@ -12,7 +12,15 @@ from torch.fx import GraphModule, Node
 
 from ..pytorch.graphs import argument_of, is_float, op_of, walk
 from .channels import CHANNEL_NORMS, ChannelSet, GainRules, grow, pads
-from .editing import add_constant, constant_of, rewrite, scalar_of, set_operand, shape_of, variable_inputs
+from .editing import (
+    add_constant,
+    constant_of,
+    rewrite,
+    scalar_of,
+    set_operand,
+    shape_of,
+    variable_inputs,
+)
 from .ops import aten, channel_axis, groups_of, named
 from .regrouping import REGROUPED
 from .weights import operand_of
@@ -78,7 +86,9 @@ class _StreamRules(GainRules):
         if op in (aten.add, aten.sub):
             commutes = all(isinstance(x, Node) for x in node.args[:2])
         elif op is aten.cat:
-            commutes = (argument_of(node, 1) or 0) % len(shape_of(node)) != axis % len(shape_of(node))
+            commutes = (argument_of(node, 1) or 0) % len(shape_of(node)) != axis % len(
+                shape_of(node)
+            )
         elif op in (aten.mul, aten.div):
             commutes = scalar_of(node.args[1]) is not None and not node.kwargs
         else:

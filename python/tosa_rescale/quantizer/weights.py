@@ -1,7 +1,7 @@
 """Rounds each layer's weights, and corrects its bias for the error that this makes."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from ..pytorch.graphs import argument_of, op_of, walk
-from .compensation import compensated_codes
+from .compensation import compensated_codes, unbiased_factors
 from .editing import constant_of
 from .layer_inputs import LayerInput
 from .ops import LAYERS, TRANSPOSED_CONVOLUTIONS, channel_axis, groups_of
@@ -20,6 +20,8 @@ INT8_LIMIT, INT4_LIMIT = 127, 7
 _SCALE_SHARES = torch.linspace(1, 0.4, 13)
 # Of a weight whose input never varied, as a share of the mean.
 _LEAST_IMPORTANCE = 0.1
+# Above 2, since a row's largest weights meet large inputs just when its result matters.
+_ERROR_POWER = 2.5
 # A dead channel's scale would otherwise be zero.
 _WIDEST_SCALE_RATIO = 2.0**16
 
@@ -66,23 +68,35 @@ def round_weights(
     compensate: bool = False,
 ) -> dict[Node, Weight]:
     """To int4 for the `narrow` layers. Those that have `inputs` get their bias corrected."""
-    finest_steps = {node: x["int16"].scale for site, x in choices.items() for node in site.nodes}
-    weights = {}
+    steps, weights = finest_steps(choices), dict[Node, Weight]()
     for layers in layers_by_weight(module):
-        first, values = layers[0], operand_of(layers[0], 1, constants)
-        biases = [operand_of(layer, 2, constants) for layer in layers]
-        floors = [
-            _least_scales(bias, finest_steps[argument_of(layer, 0)])
-            for layer, bias in zip(layers, biases, strict=True)
-        ]
         limit = INT4_LIMIT if all(layer in narrow for layer in layers) else INT8_LIMIT
-        seen = inputs.get(first) if compensate else None
-        weight = _round(first, values, limit, functools.reduce(torch.maximum, floors), seen)
-        for layer, bias in zip(layers, biases, strict=True):
-            if bias is not None and layer in inputs:
-                bias = bias + _mean_result(layer, inputs[layer].mean, values - weight.values)
-            weights[layer] = replace(weight, bias=bias)
+        weights |= round_shared(layers, steps, constants, inputs, limit, compensate)
     return weights
+
+
+def finest_steps(choices: Choices) -> dict[Node, float]:
+    return {node: x["int16"].scale for site, x in choices.items() for node in site.nodes}
+
+
+def round_shared(
+    layers: Sequence[Node],
+    steps: Mapping[Node, float],
+    constants: Mapping[Node, Tensor],
+    inputs: Mapping[Node, LayerInput],
+    limit: int,
+    compensate: bool,
+) -> dict[Node, Weight]:
+    """For layers that have the same weights. `steps` are the `finest_steps`."""
+    first, values = layers[0], operand_of(layers[0], 1, constants)
+    biases = {layer: operand_of(layer, 2, constants) for layer in layers}
+    floors = [_least_scales(bias, steps[argument_of(layer, 0)]) for layer, bias in biases.items()]
+    seen = inputs.get(first) if compensate else None
+    weight = _round(first, values, limit, functools.reduce(torch.maximum, floors), seen)
+    for layer, bias in biases.items():
+        if bias is not None and layer in inputs:
+            biases[layer] = bias + mean_result(layer, inputs[layer].mean, values - weight.values)
+    return {layer: replace(weight, bias=bias) for layer, bias in biases.items()}
 
 
 def _least_scales(bias: Tensor | None, input_step: float) -> Tensor:
@@ -112,7 +126,9 @@ def _round(
     step = scales.view([-1 if index == axis else 1 for index in range(values.dim())])
     if seen and covariance is not None:
         steps = (values / step).reshape(groups_of(layer), -1, rows.shape[1])
-        codes, factors = compensated_codes(steps, covariance, seen.patches, limit)
+        codes, factors = compensated_codes(steps, covariance, seen.taps, limit)
+        if limit < INT8_LIMIT:
+            factors = unbiased_factors(steps, codes, covariance, seen.taps)
         codes, scales = codes.reshape(values.shape), scales * factors.flatten()
         step = scales.view_as(step)
     else:
@@ -134,18 +150,18 @@ def _clipping_scales(
     for share in _SCALE_SHARES:
         step = scales[:, None] * share
         lost = (rows / step).round_().clamp_(-limit, limit).mul_(step).sub_(rows)
-        errors.append(lost.square_().mul_(variances).sum(1))
+        errors.append(lost.abs_().pow_(_ERROR_POWER).mul_(variances).sum(1))
     return scales * _SCALE_SHARES[torch.stack(errors).argmin(0)]
 
 
-def _mean_result(layer: Node, mean_input: Tensor, lost: Tensor) -> Tensor:
-    """The mean of what the lost part of the weights would have contributed to each channel.
+def mean_result(layer: Node, mean_input: Tensor, weights: Tensor) -> Tensor:
+    """The mean of what these weights, such as the part lost in rounding, add to each channel.
 
     Inputs after a ReLU are far from centred, so rounding shifts a whole channel. That is the
     largest error in a depthwise network.
     """
     target: Any = layer.target
-    shift = target(mean_input, lost, None, *layer.args[3:], **layer.kwargs)
+    shift = target(mean_input, weights, None, *layer.args[3:], **layer.kwargs)
     return by_channel(shift, channel_axis(layer)).mean(1).nan_to_num(0, 0, 0)
 
 

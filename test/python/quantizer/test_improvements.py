@@ -11,6 +11,7 @@ from quantizer.reading import quantizations, quantized, widths
 from tosa_rescale import InputError
 from tosa_rescale.arm.vela import estimate
 from tosa_rescale.quantizer import improve
+from tosa_rescale.quantizer.layer_inputs import LayerInput
 
 IMAGE, CHANNELS = (1, 8, 6, 6), 32
 # On a smaller one, the further ops of a group would cost too large a share of the cycles.
@@ -101,7 +102,8 @@ def gain_from(step, model, samples, monkeypatch, unchanged=lambda *_: None, **op
     ],
 )
 def test_gains_by_channel(build, monkeypatch):
-    monkeypatch.setattr(improve, "_with_groups", lambda *_: None)
+    for other in ("_with_groups", "_with_rotation"):
+        monkeypatch.setattr(improve, other, lambda *_: None)
     _, gain = gain_from("_with_gains", build(), normal(IMAGE, count=36), monkeypatch)
     assert gain > 5
 
@@ -183,6 +185,35 @@ def test_rounding_errors_cancel_in_int4(layer, shape):
     assert codes.abs().max() == 7
     # The nearest of 15 codes gives 23 dB on uniform weights.
     assert sqnr(model(unseen), program.module()(unseen)) > 30
+
+
+def smooth_images(count, channels=48, side=5):
+    """Too few pixels for a covariance of whole patches. Neighbours are alike."""
+    return [
+        (nn.functional.avg_pool2d(x, 3, 1),)
+        for (x,) in normal((1, channels, side + 2, side + 2), count=count)
+    ]
+
+
+def test_errors_cancel_between_the_taps_of_a_kernel_though_patches_are_few(monkeypatch):
+    def whole(self, covariance):
+        return covariance + torch.diag_embed(covariance.diagonal(dim1=1, dim2=2))
+
+    model, samples = convolution(48, 16, 3), smooth_images(12)
+    options = {"activations": "int16", "weights": "int4"}
+    program = quantized(model, samples[4:], **options)
+    monkeypatch.setattr(LayerInput, "_separable", whole)
+    without = quantized(model, samples[4:], **options)
+    assert unseen_sqnr(model, program, samples[:4]) > unseen_sqnr(model, without, samples[:4]) + 1
+
+
+def test_an_int4_layer_makes_up_for_the_one_before(monkeypatch):
+    model = nn.Sequential(convolution(8, 8), convolution(8, 64), convolution(64, 4))
+    options = {"activations": "int16", "weights": "int4"}
+    samples = normal(LARGE_IMAGE, count=20)
+    program, gain = gain_from("refit_weights", model, samples, monkeypatch, **options)
+    assert gain > 3
+    assert all(x.abs().max() <= 7 for x in program.state_dict.values() if x.dtype == torch.int8)
 
 
 def test_int4_by_module():
