@@ -4,6 +4,7 @@ A narrower range rounds finer and clips more. Both errors are weighed with the o
 so a large value that matters is kept, and one that the model ignores is not.
 """
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -20,6 +21,8 @@ from .sensitivity import Slope
 
 # Half are on each side of zero, and they widen away from it: most values are within a few steps.
 _BINS = 1024
+# Far inside the first bin. The root of zero takes PyTorch many times as long.
+_LEAST_SHARE = 1e-9
 # The scales that are tried, as shares of the one that covers all: from 1.3 down to 1/25.
 _SCALE_SHARES = 2 ** (-torch.arange(-3, 38) / 8)
 # How much of the shorter side is kept. The longer one gets the other codes.
@@ -41,9 +44,8 @@ class Histogram:
         value = value.flatten()
         # Zero is a code, so the zeros of a ReLU have no error.
         gradient = gradient.flatten().masked_fill(value == 0, 0).nan_to_num_(0, 0, 0)
-        roots = value.clamp(min=0).div_(self.high or 1).sqrt_()
-        if self.low:
-            roots -= value.clamp(max=0).div_(self.low).sqrt_()
+        shares = (value / (self.high or 1)).maximum(value / (self.low or -math.inf))
+        roots = shares.clamp_(min=_LEAST_SHARE).sqrt_().copysign_(value)
         bins = roots.add_(1).mul_(_BINS / 2).nan_to_num_().clamp_(0, _BINS - 1).short()
         self.signed[-1] += bins.bincount(gradient, _BINS)
         self.squared += bins.bincount(gradient.square_(), _BINS)

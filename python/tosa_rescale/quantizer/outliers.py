@@ -1,8 +1,8 @@
-"""Takes apart the tensors of a transformer that have outliers, so that int16 is cheap where needed.
+"""Takes apart the tensors with outliers in a transformer like BERT, so that int16 costs little.
 
-A layer takes twice the cycles on int16, and an add next to none. So what a norm gives to both is
-written twice, and a function's few outlying channels get layers of their own, as in LLM.int8()
-(Dettmers et al., 2022).
+Its norms lie on the residual stream, which therefore cannot be rotated. A layer takes twice the
+cycles on int16, and an add next to none more. So what a norm gives to both is written twice, and a
+function's few outlying channels get layers of their own, as in LLM.int8() (Dettmers et al., 2022).
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -34,7 +34,9 @@ _MOST_OVERHEAD = 0.1
 def take_outliers_apart(
     model: Model, layout: Layout, layers: Collection[Node], clips: Sequence[Clip], costs: OpCosts
 ) -> Model | None:
-    """A model with an equivalent graph, or None if it has no such tensors."""
+    """A model with an equivalent graph, or None if it has no such norm."""
+    if not (shared := _norms_with_other_users(model, layers)):
+        return None
     families = [
         (channels, family[0])
         for channels, family in families_of(model, layout, layers)
@@ -44,7 +46,6 @@ def take_outliers_apart(
     profiles = profile_channels(model, axes, clips)
     copies: dict[Node, Node] = {}
     module = copy_of(model.module, copies)
-    shared = _norms_with_other_users(model, layers)
     for norm, readers in shared.items():
         give_own_copy(copies[norm], [copies[reader] for reader in readers])
     splits = []
@@ -52,8 +53,6 @@ def take_outliers_apart(
         if (order := _outliers_first(function, profiles)) is not None:
             reorder(channels.within(copies), order)
             splits.append(function.within(copies))
-    if not shared and not splits:
-        return None
     split_through_readers(splits, _OUTLIERS)
     return replace(model, module=module, measured=[copies[node] for node in model.measured])
 
