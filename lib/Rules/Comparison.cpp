@@ -7,19 +7,20 @@ namespace mlir::tosa_rescale::qdq {
 namespace {
 
 /// Compares codes with thresholds. A difference within `slack` counts as none.
+/// The scales may differ by channel, but have one sign.
 template <typename Op>
 Value compareWithConstant(Builder &builder, const ScaledSum &difference,
                           double slack) {
   Term term = difference.term();
-  double scale = difference.scale();
   Codes codes = builder.centre(term.codes, term.zeroPoint);
-  BroadcastConstant threshold = difference.offset / -scale;
+  BroadcastConstant threshold = (0 - difference.offset) / term.scale;
   // The codes from `first` to `last` count as equal to the threshold.
   auto limit = [&](double side) {
-    BroadcastConstant codesAt = threshold.map([&](double t) {
-      t += side * (slack / std::abs(scale) + std::abs(t) * pow2(-40));
-      return side < 0 ? std::ceil(t) : std::floor(t);
-    });
+    BroadcastConstant codesAt =
+        threshold.combine(term.scale, [&](double t, double scale) {
+          t += side * (slack / std::abs(scale) + std::abs(t) * pow2(-40));
+          return side < 0 ? std::ceil(t) : std::floor(t);
+        });
     return codesAt.clampedTo(codes.range + Interval::symmetric(1));
   };
   BroadcastConstant first = limit(-1), last = limit(1);
@@ -29,7 +30,7 @@ Value compareWithConstant(Builder &builder, const ScaledSum &difference,
   };
   if (!std::is_same_v<Op, tosa::EqualOp>) {
     bool strict = std::is_same_v<Op, tosa::GreaterOp>;
-    return scale > 0
+    return term.scale.range().lo > 0
                ? builder.compare<Op>(codes, strict ? last : first)
                : builder.compare<Op>(constant(strict ? first : last), codes);
   }
@@ -80,7 +81,9 @@ Value compareWithZero(Builder &builder, ScaledSum difference, double slack) {
   bool uniform = llvm::all_of(difference.terms, [](const Term &term) {
     return term.scale.isUniform() && term.magnitude() < INT32_MAX;
   });
-  if (uniform && difference.terms.size() == 1)
+  if (const Term &term = difference.terms.front();
+      difference.terms.size() == 1 && term.magnitude() < INT32_MAX &&
+      (uniform || !term.scale.range().contains(0)))
     return compareWithConstant<Op>(builder, difference, slack);
 
   if (uniform && difference.terms.size() == 2 &&

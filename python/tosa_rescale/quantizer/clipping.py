@@ -21,7 +21,7 @@ from .sensitivity import Slope
 
 # Half are on each side of zero, and they widen away from it: most values are within a few steps.
 _BINS = 1024
-# Far inside the first bin. The root of zero takes PyTorch many times as long.
+# Far inside the first bin. The root of zero takes PyTorch four times as long.
 _LEAST_SHARE = 1e-9
 # The scales that are tried, as shares of the one that covers all: from 1.3 down to 1/25.
 _SCALE_SHARES = 2 ** (-torch.arange(-3, 38) / 8)

@@ -63,6 +63,14 @@ def test_against_constants(quant):
     check(g)
 
 
+def test_per_channel_against_constants():
+    g = Graph()
+    quant = i8([0.5, 0.0431, 2.3], [0, 9, -128], axis=0)
+    x = g.input(quant, np.tile(np.arange(-128, 128)[:, None], (3, 1, 1)))
+    compare_both_ways(g, x, g.const([[[0.0, 1e-20, -1e-9, 0.5, -0.3337, 1e20]]]))
+    check(g)
+
+
 def test_against_itself_and_per_channel():
     g = Graph()
     x = g.input(i8([0.5, 0.0431, 1e-6], [0, 9, -128], axis=0), (3, 512))
