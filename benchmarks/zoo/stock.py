@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import Inputs, Recipe, untrained
+from . import Inputs, Recipe, audio, untrained
 
 # One small member of each family. The first six have the most to gain from a compiler.
-NAMES = """
+_TIMM_NAMES = """
     deit_tiny_patch16_224 mobilevit_xxs edgenext_xx_small fastvit_t8 convnext_atto ghostnet_050
     lcnet_050 mobilenetv3_small_100 mobilenetv4_conv_small mobileone_s0 mnasnet_small mixnet_s
     regnety_002 rexnet_100 tinynet_e dla46x_c starnet_s050 repghostnet_050 repvit_m0_9 skresnet18
@@ -55,4 +55,5 @@ def _recipe(name: str) -> tuple[nn.Module, list[Inputs]]:
     return untrained(lambda: model, (1, *model.default_cfg["input_size"]))()
 
 
-RECIPES: dict[str, Recipe] = {name: partial(_recipe, name) for name in NAMES}
+RECIPES: dict[str, Recipe] = {name: partial(_recipe, name) for name in _TIMM_NAMES} | audio.RECIPES
+NAMES = list(RECIPES)

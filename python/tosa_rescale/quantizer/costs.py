@@ -19,6 +19,8 @@ from .ops import (
 
 # What Vela estimates for starting one more op and loading its table.
 CYCLES_PER_OP = 700
+# An NPU stores this many channels together, so fewer cost the same.
+CHANNEL_GROUP = 16
 
 
 def int8_cycles(module: GraphModule, target: Target) -> float:

@@ -19,7 +19,7 @@ from ..native import OpCosts, Target
 from ..pytorch.graphs import argument_of, is_float
 from .channels import ChannelSet, gain_set_after, is_depthwise, order_set_of
 from .clipping import ends_of
-from .costs import CYCLES_PER_OP, cycles_of, int8_cycles
+from .costs import CHANNEL_GROUP, CYCLES_PER_OP, cycles_of, int8_cycles
 from .editing import copy_of, shape_of
 from .gains import by_weight
 from .model import Clip, Model
@@ -30,8 +30,8 @@ from .regrouping import Function, reorder, split
 from .weights import INT8_LIMIT, operand_of
 
 _MOST_GROUPS = 5
-# An NPU computes this many channels at once, and stores twice as many together.
-_CHANNEL_BLOCK = 8
+# An NPU computes this many channels at once.
+_CHANNEL_BLOCK = CHANNEL_GROUP // 2
 # A further group must remove this much noise over signal (-40 dB), and for each 1% that it adds to
 # the model's cycles a fifth of what the default target allows.
 _LEAST_BENEFIT, _BENEFIT_PER_SLOWDOWN = 1e-4, 0.06

@@ -63,10 +63,8 @@ class LayerInput:
         """
         channels = covariance.shape[-1] // self.taps
         by_tap = covariance.view(-1, channels, self.taps, channels, self.taps)
-        of_channels, of_taps = (
-            torch.einsum("bctdt->bcd", by_tap),
-            torch.einsum("bcsct->bst", by_tap),
-        )
+        of_channels = torch.einsum("bctdt->bcd", by_tap)
+        of_taps = torch.einsum("bcsct->bst", by_tap)
         of_taps = (of_taps / torch.einsum("btt->b", of_taps)[:, None, None]).nan_to_num(0, 0, 0)
         unseen = min(channels / self.patches, 1)
         of_channels = _damped(of_channels, unseen, unseen * _VARIANCE_IF_UNSEEN)

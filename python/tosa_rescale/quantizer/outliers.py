@@ -14,7 +14,7 @@ from torch.fx import Node
 from ..native import OpCosts
 from ..pytorch.graphs import argument_of, op_of, walk
 from .channels import CHANNEL_NORMS, GainRules
-from .costs import cycles_of
+from .costs import CHANNEL_GROUP, cycles_of
 from .editing import copy_of, shape_of
 from .groups import families_of
 from .model import Clip, Model
@@ -23,8 +23,7 @@ from .profiles import Profile, profile_channels
 from .ranges import Layout
 from .regrouping import Function, give_own_copy, reorder, split_through_readers
 
-# An NPU stores this many channels together, so fewer would cost the same.
-_OUTLIERS = 16
+_OUTLIERS = CHANNEL_GROUP
 # Without them, the other channels must gain a bit.
 _LEAST_RATIO = 2.0
 # The add that joins a reader's two parts may cost this share of the reader.

@@ -24,9 +24,9 @@ from .widening import Prices
 _CEILING_MARGIN_DB = 2.0
 # Unless the user names a target, it spends on the usual one only this share of int8's cycles, as
 # the table counts them, or what any model can spare: half a millisecond at 500 MHz. It spends more
-# to keep every sample above the least figure, and as much again if that reaches the fair one.
+# to keep every sample above the least figure, and as much again to go from poor to fair.
 _USUAL_SLOWDOWN, _CYCLES_TO_SPARE = 0.27, 250_000
-_LEAST_SQNR, _FAIR_SQNR = 9.0, 20.0
+_LEAST_SQNR, _POOR_SQNR, _FAIR_SQNR = 9.0, 17.0, 20.0
 # Unseen samples do worse than these. A large model that reaches the goal with less than this share
 # spends the rest of it as a margin.
 _SLOWDOWN_FOR_MARGIN = 0.12
@@ -72,19 +72,24 @@ def widen_to_target(
         )
         return widened + rest[:count]
 
+    def settle_for(decibels: float) -> None:
+        judge.allowed = allowed.clamp(min=noise_ratio(decibels))
+
     everything = list(model.recordings)
     affordable = prices.best_within(ranked, allowance, plan.wide)
     is_limited = options.given_sqnr is None and len(affordable) < len(ranked)
     if is_limited and not judge.passes(affordable, hardest):
-        judge.allowed = allowed.clamp(min=noise_ratio(max(_LEAST_SQNR, options.min_sqnr)))
+        settle_for(max(_LEAST_SQNR, options.min_sqnr))
         if not judge.passes(affordable, everything):
             finished = _Judge(model, finish(plan.widened(affordable)), judge.allowed)
             if not finished.passes([], everything):
                 affordable = extend(affordable, everything)
-        judge.allowed = allowed.clamp(min=noise_ratio(_FAIR_SQNR))
-        near = prices.best_within(ranked, allowance, [*plan.wide, *affordable])
-        if judge.passes(affordable + near, hardest):
-            affordable = extend(affordable, hardest, near)
+        settle_for(_POOR_SQNR)
+        if not judge.passes(affordable, hardest):
+            settle_for(_FAIR_SQNR)
+            near = prices.best_within(ranked, allowance, [*plan.wide, *affordable])
+            if judge.passes(affordable + near, hardest):
+                affordable = extend(affordable, hardest, near)
         return plan.widened(affordable), True
 
     widened = extend([], hardest)

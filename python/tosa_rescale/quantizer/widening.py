@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from ..native import Target
 from ..pytorch.graphs import argument_of, is_float, op_of
-from .costs import CYCLES_PER_OP, cycles_of, work_of
+from .costs import CHANNEL_GROUP, CYCLES_PER_OP, cycles_of, work_of
 from .editing import only_user, shape_of, variable_inputs
 from .ops import KINKED, LAYERS, NORMS, SOFTMAXES, aten, channel_axis, is_elementwise
 from .placement import Site
@@ -16,9 +16,8 @@ from .placement import Site
 # The table's function is smooth. From int16 to int16, one with kinks takes about three tables, with
 # the clamps and the sums that join them.
 _PASSES_FOR_A_KINK = 8
-# An NPU stores this many channels together. A table that writes fewer into a concat runs on the
-# pooling unit, at half the speed.
-_CHANNEL_GROUP, _PASSES_FOR_A_THIN_PART = 16, 2
+# A table that writes part of a group of channels into a concat runs on the slower pooling unit.
+_PASSES_FOR_A_THIN_PART = 2
 
 
 class Prices:
@@ -46,13 +45,15 @@ class Prices:
             for work in (*self._charges[site], *self._surcharges[site]):
                 sharers[work].append(index)
 
-        def entry(index: int) -> tuple[float, int]:
-            return -harm[sites[index]] / self._price(sites[index], paid), index
+        def entry(index: int) -> tuple[float, int, float]:
+            price = self._price(sites[index], paid)
+            return -harm[sites[index]] / price, index, price
 
         queue, order = sorted(map(entry, range(len(sites)))), list[Site]()
         while queue:
-            site = sites[(best := heapq.heappop(queue))[1]]
-            if site not in paid and best == entry(best[1]):  # Or else its price has changed.
+            _, best, price = heapq.heappop(queue)
+            # A site whose price has changed is in the queue again.
+            if (site := sites[best]) not in paid and price == self._price(site, paid):
                 order.append(site)
                 affected = {x for work in self._charges[site].keys() - paid for x in sharers[work]}
                 self._pay(site, paid)
@@ -134,4 +135,4 @@ def _stored(node: Node) -> int:
         channels = shape[argument_of(user, 1)]
     else:
         return shape.numel()
-    return shape.numel() // max(channels, 1) * (channels + -channels % _CHANNEL_GROUP)
+    return shape.numel() // max(channels, 1) * (channels + -channels % CHANNEL_GROUP)
