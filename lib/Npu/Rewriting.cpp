@@ -1,14 +1,18 @@
 #include "Npu/Rewriting.h"
 
 #include "Graph/Constants.h"
-#include "mlir/IR/Matchers.h"
 
 namespace mlir::tosa_rescale::qdq {
 
+// Ops go by their classes here, not by traits as in m_Constant. In a plugin, a
+// trait's ID differs from the host's if their compilers spell its name apart.
 bool isElementwise(Operation *op) {
-  return isa<tosa::MulOp>(op) ||
-         (op->hasTrait<OpTrait::tosa::TosaElementwiseOperator>() &&
-          !isa<tosa::ClampOp>(op));
+  using namespace tosa;
+  return isa<AbsOp, AddOp, ArithmeticRightShiftOp, BitwiseAndOp, BitwiseNotOp,
+             BitwiseOrOp, BitwiseXorOp, ClzOp, EqualOp, GreaterEqualOp,
+             GreaterOp, IntDivOp, LogicalAndOp, LogicalLeftShiftOp,
+             LogicalNotOp, LogicalOrOp, LogicalRightShiftOp, LogicalXorOp,
+             MaximumOp, MinimumOp, MulOp, NegateOp, SelectOp, SubOp>(op);
 }
 
 bool worksByPixel(Operation *op, Value value) {
@@ -33,9 +37,13 @@ std::optional<double> scalarOf(Value value) {
 }
 
 Attribute constantOf(Value value) {
-  Attribute attribute;
-  matchPattern(value, m_Constant(&attribute));
-  return attribute;
+  Operation *op = value.getDefiningOp();
+  if (auto constant = dyn_cast_if_present<tosa::ConstOp>(op))
+    return constant.getValues();
+  if (auto shape = dyn_cast_if_present<tosa::ConstShapeOp>(op))
+    return shape.getValues();
+  auto other = dyn_cast_if_present<arith::ConstantOp>(op);
+  return other ? other.getValue() : Attribute();
 }
 
 std::optional<double> gainOf(tosa::RescaleOp op) {

@@ -108,6 +108,8 @@ def test_a_model_that_onnx_runtime_quantized(
 ):
     path = tmp_path / "quantized.onnx"
     options = {"quant_format": ort.QuantFormat[form], "activation_type": ort.QuantType[codes]}
+    # Without VNNI, ONNX Runtime's own integer kernels saturate on full 8-bit weights.
+    options["reduce_range"] = form == "QOperator"
     ort.quantize_static(make_network(), path, Reader(images), per_channel=per_channel, **options)
     program = tosa_rescale.load_onnx(path, shapes={IMAGE: (1, 8, 8, 3)})
     compiled = tosa_rescale.compile(program, "ethos-u85")
